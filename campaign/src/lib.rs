@@ -1,0 +1,3 @@
+//! Plans, workload specs, schedules, artifacts and statistics. Pure: no I/O, no async.
+
+pub mod workload;

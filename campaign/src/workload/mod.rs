@@ -1,0 +1,1 @@
+//! The specs and defaults of the built-in workloads.

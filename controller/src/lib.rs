@@ -1,0 +1,5 @@
+//! The controller crate.
+
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::from(2)
+}

@@ -1,0 +1,3 @@
+//! Linux facts and controls: topology, placement, processes and sensors.
+
+pub mod affinity;

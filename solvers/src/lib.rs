@@ -1,0 +1,5 @@
+//! The solvers crate.
+
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::from(2)
+}
