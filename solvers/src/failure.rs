@@ -1,0 +1,38 @@
+//! Why a command ended early, and the exit code that says so.
+
+use std::fmt;
+use std::process::ExitCode;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The request or one of its files is wrong.
+    BadInput(anyhow::Error),
+    /// The run went wrong. Any error converts to this with `?`.
+    Failed(anyhow::Error),
+}
+
+impl Failure {
+    pub fn bad_input(error: impl Into<anyhow::Error>) -> Self {
+        Self::BadInput(error.into())
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(match self {
+            Self::BadInput(_) => 2,
+            Self::Failed(_) => 4,
+        })
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::BadInput(error) | Self::Failed(error)) = self;
+        write!(formatter, "{error:#}")
+    }
+}
