@@ -1,6 +1,7 @@
 //! The specs and defaults of the built-in workloads.
 
 pub mod cg;
+pub mod step;
 
 /// Why a workload's spec cannot run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
