@@ -1,6 +1,7 @@
 //! The CPUs that a thread may run on.
 
-use std::io;
+use std::sync::{Mutex, PoisonError};
+use std::{fs, io};
 
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
@@ -24,6 +25,45 @@ pub fn pin(cpus: &[u32]) -> io::Result<()> {
     } else {
         Err(io::Error::other(format!("asked for CPUs {cpus:?}, but the kernel granted {:?}", list(&granted))))
     }
+}
+
+/// The process's CPUs from before it stepped aside, while it has.
+static BEFORE_ASIDE: Mutex<Option<Vec<u32>>> = Mutex::new(None);
+
+/// The CPUs that this process may give to work: its own, and any that it has stepped aside from.
+pub fn allowed() -> io::Result<Vec<u32>> {
+    BEFORE_ASIDE.lock().unwrap_or_else(PoisonError::into_inner).clone().map_or_else(current, Ok)
+}
+
+/// Keeps every thread of this process on a few CPUs until it is dropped.
+pub struct Aside(());
+
+impl Aside {
+    pub fn to(cpus: &[u32]) -> io::Result<Self> {
+        let mut before = BEFORE_ASIDE.lock().unwrap_or_else(PoisonError::into_inner);
+        before.get_or_insert(current()?);
+        move_all_threads(cpus)?;
+        Ok(Self(()))
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        let mut before = BEFORE_ASIDE.lock().unwrap_or_else(PoisonError::into_inner);
+        before.take_if(|cpus| move_all_threads(cpus).is_ok());
+    }
+}
+
+fn move_all_threads(cpus: &[u32]) -> io::Result<()> {
+    let set = mask(cpus)?;
+    for thread in fs::read_dir("/proc/self/task")? {
+        let id = thread?.file_name().to_string_lossy().parse().ok().and_then(Pid::from_raw);
+        match sched_setaffinity(id, &set) {
+            Ok(()) | Err(rustix::io::Errno::SRCH) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn mask(cpus: &[u32]) -> io::Result<CpuSet> {
