@@ -2,4 +2,9 @@
 
 pub mod machine;
 pub mod process;
+pub mod report;
+pub mod samples;
+mod spelling;
+pub mod statistics;
+pub mod study;
 pub mod workload;
