@@ -19,7 +19,7 @@ pub struct Outcome {
     pub containment: Containment,
     pub stdout: Output,
     pub stderr: Output,
-    /// Processes that outlived the worker and were killed.
+    /// Processes that outlived the worker, or its pair, and were killed.
     pub stragglers: u32,
 }
 

@@ -18,13 +18,19 @@ pub fn of(thread: Option<Pid>) -> io::Result<Vec<u32>> {
 /// Confines the calling thread to exactly `cpus`. The kernel narrows a request silently, so it is read back.
 pub fn pin(cpus: &[u32]) -> io::Result<()> {
     let wanted = mask(cpus)?;
-    sched_setaffinity(None, &wanted)?;
+    sched_setaffinity(None, &wanted)
+        .map_err(|error| io::Error::other(format!("asked for CPUs {cpus:?}, but the kernel granted none: {error}")))?;
     let granted = sched_getaffinity(None)?;
     if granted == wanted {
         Ok(())
     } else {
         Err(io::Error::other(format!("asked for CPUs {cpus:?}, but the kernel granted {:?}", list(&granted))))
     }
+}
+
+/// Lets the calling thread run on as many of `cpus` as the kernel allows.
+pub(crate) fn offer(cpus: &[u32]) -> io::Result<()> {
+    Ok(sched_setaffinity(None, &mask(cpus)?)?)
 }
 
 /// The process's CPUs from before it stepped aside, while it has.
@@ -66,7 +72,7 @@ fn move_all_threads(cpus: &[u32]) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn mask(cpus: &[u32]) -> io::Result<CpuSet> {
+fn mask(cpus: &[u32]) -> io::Result<CpuSet> {
     let mut set = CpuSet::new();
     for &cpu in cpus {
         if cpu as usize >= CpuSet::MAX_CPU {
@@ -77,6 +83,6 @@ pub(crate) fn mask(cpus: &[u32]) -> io::Result<CpuSet> {
     Ok(set)
 }
 
-pub(crate) fn list(set: &CpuSet) -> Vec<u32> {
+fn list(set: &CpuSet) -> Vec<u32> {
     (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).map(|cpu| cpu as u32).collect()
 }

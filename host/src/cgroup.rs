@@ -13,6 +13,8 @@ use crate::sysroot::{Sysroot, field};
 
 /// Names a cgroup for the agent where no service manager delegates one.
 const NAMED: &str = "QUARTET_CGROUP";
+/// A worker's cgroup is named with this, its supervisor's process id and the time.
+const WORKER: &str = "worker-";
 
 static ADOPTED: OnceLock<PathBuf> = OnceLock::new();
 
@@ -31,6 +33,18 @@ pub fn adopt() -> io::Result<()> {
     }
     ADOPTED.get_or_init(|| subtree);
     Ok(())
+}
+
+/// Kills and removes the workers' cgroups that a killed supervisor left in `subtree`.
+pub fn remove_abandoned(subtree: &Path) {
+    for entry in fs::read_dir(subtree).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner = name.to_str().and_then(|name| name.strip_prefix(WORKER)?.split_once('-'));
+        if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
+            write(&entry.path(), "cgroup.kill", "1").ok();
+            fs::remove_dir(entry.path()).ok();
+        }
+    }
 }
 
 /// The subtree that [`adopt`] took.
@@ -95,12 +109,14 @@ pub(crate) fn cpu_quota(root: Sysroot) -> Option<CpuQuota> {
 /// One worker's cgroup. Dropping it kills what is inside, and removes it if that has been reaped.
 pub struct Cgroup {
     path: PathBuf,
-    pub folder: File,
+    pub(crate) folder: File,
 }
 
 impl Cgroup {
-    pub fn create(path: PathBuf, placement: &Placement, memory_limit: Option<u64>) -> io::Result<Self> {
-        let folder = fs::create_dir_all(&path).and_then(|()| File::open(&path));
+    /// Makes a new cgroup in an adopted `subtree`.
+    pub fn create(subtree: &Path, placement: &Placement, memory_limit: Option<u64>) -> io::Result<Self> {
+        let path = subtree.join(format!("{WORKER}{}-{}", std::process::id(), crate::clock::monotonic_ns()));
+        let folder = fs::create_dir(&path).and_then(|()| File::open(&path));
         let cgroup = Self { folder: folder.map_err(|error| failed("create", &path, error))?, path };
         let has = |file| cgroup.path.join(file).exists();
         let set = |file, value: String| write(&cgroup.path, file, &value);
@@ -122,6 +138,11 @@ impl Cgroup {
             }
         }
         Ok(cgroup)
+    }
+
+    /// Moves the calling process in.
+    pub(crate) fn enter(&self) -> io::Result<()> {
+        write(&self.path, "cgroup.procs", "0")
     }
 
     /// Kills every process inside at once. Kernels before 5.14 cannot, and leave it to the subreaper.

@@ -19,7 +19,7 @@ pub fn facts() -> io::Result<Facts> {
         tuning: tuning(root, &topology),
         capabilities: Capabilities {
             cgroup_controllers: cgroup::delegated_controllers(),
-            numa_calls: memory::calls_allowed(),
+            numa_calls: memory::bound_nodes().is_ok(),
             landlock: sandbox::supported(),
             gpu_error: None,
         },

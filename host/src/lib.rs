@@ -5,9 +5,15 @@ pub mod cgroup;
 pub mod clock;
 mod facts;
 pub mod memory;
+pub mod process;
 pub mod sandbox;
 pub mod sensors;
 mod sysroot;
 pub mod topology;
 
 pub use facts::facts;
+
+/// The result of a C call that returns a negative number and sets `errno` when it fails.
+fn checked<T: Default + PartialOrd>(result: T) -> std::io::Result<T> {
+    if result < T::default() { Err(std::io::Error::last_os_error()) } else { Ok(result) }
+}

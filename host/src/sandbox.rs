@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 
 /// Rules that a worker takes on just before `exec`.
-pub struct Rules(pub OwnedFd);
+pub struct Rules(OwnedFd);
 
 impl Rules {
     /// Forbids reading and changing what is under `hidden` and not under `exposed`. `None` without Landlock.
@@ -17,6 +17,14 @@ impl Rules {
         let mut open = exposed.iter().map(|path| real(path)).collect::<io::Result<Vec<_>>>()?;
         around(Path::new("/"), &hidden, &mut open);
         Self::allowing(&open).map_err(io::Error::other)
+    }
+
+    /// Binds the calling thread, and all that it starts, for good.
+    #[allow(unsafe_code)]
+    pub(crate) fn enforce(&self) -> io::Result<()> {
+        rustix::thread::set_no_new_privs(true)?;
+        // SAFETY: the call takes a descriptor and flags, and touches no memory.
+        crate::checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) }).map(drop)
     }
 
     fn allowing(paths: &[PathBuf]) -> Result<Option<Self>, landlock::RulesetError> {

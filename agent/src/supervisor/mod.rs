@@ -3,7 +3,12 @@
 //! A worker's peak memory starts from that of the process that forked it, and something must outlive a killed agent
 //! to kill its workers. So the agent starts itself again as `agent supervise` and sends it orders over a socket.
 
+mod log;
+mod server;
+mod turns;
+mod watch;
 mod wire;
+mod worker;
 
 use std::ffi::OsString;
 use std::io::{self, BufReader};
@@ -73,8 +78,13 @@ pub fn prepare() -> io::Result<()> {
 
 /// The hidden `agent supervise` subcommand. Call it before starting any thread.
 pub fn main() -> ExitCode {
-    eprintln!("agent supervise: this build cannot run workers");
-    ExitCode::FAILURE
+    match server::serve() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("agent supervise: {error}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
 /// The agent's handle on a supervisor process. Dropping it ends the process.

@@ -1,0 +1,8 @@
+//! Starting, watching and reaping worker processes.
+
+mod program;
+mod reaper;
+mod spawn;
+
+pub use reaper::{Exit, Reaper};
+pub use spawn::{Child, Spawn, Started};

@@ -1,0 +1,206 @@
+//! Forks a worker, places it, and executes its program.
+//!
+//! A real fork, unlike `posix_spawn`, keeps the parent's mapped code out of the worker's peak memory. The child reads
+//! the clock itself just before `exec`, so neither the fork nor the placing is timed.
+#![allow(unsafe_code)]
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use quartet_campaign::process::Observed;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{self, Pid, Signal};
+use serde::{Deserialize, Serialize};
+
+use super::{Reaper, program};
+use crate::cgroup::Cgroup;
+use crate::sandbox::Rules;
+use crate::sysroot::{Sysroot, field};
+use crate::{affinity, checked, clock, memory};
+
+pub struct Spawn<'a> {
+    pub argv: &'a [OsString],
+    pub env: &'a [(OsString, OsString)],
+    pub cwd: &'a Path,
+    /// They become descriptors 0, 1, 2 and so on.
+    pub descriptors: &'a [BorrowedFd<'a>],
+    pub cpus: &'a [u32],
+    /// Whether the kernel must grant exactly `cpus`.
+    pub pinned: bool,
+    pub numa_node: Option<u32>,
+    pub cgroup: Option<&'a Cgroup>,
+    pub sandbox: Option<&'a Rules>,
+}
+
+/// A forked worker. It leads a process group of its own.
+pub struct Child {
+    pub pid: Pid,
+    program: PathBuf,
+    notes: File,
+}
+
+/// What a worker saw of itself just before `exec`.
+pub struct Started {
+    pub observed: Observed,
+    pub monotonic_ns: u64,
+}
+
+/// What the child writes to a pipe that closes on `exec`. Nobody reads it until the child has ended.
+#[derive(Serialize, Deserialize)]
+enum Note {
+    Placed(Observed),
+    Executing { monotonic_ns: u64 },
+    Refused(String),
+    ExecFailed { errno: i32 },
+}
+
+impl Spawn<'_> {
+    /// The reaper vouches that this process has one thread, so the child may do more than a signal handler may.
+    pub fn start(&self, _: &Reaper) -> io::Result<Child> {
+        let program = program::find(self.argv, self.env, self.cwd)?;
+        let path = CStrings::new([program.as_os_str().as_bytes().to_vec()])?;
+        let argv = CStrings::new(self.argv.iter().map(|word| word.as_bytes().to_vec()))?;
+        let env = CStrings::new(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=')))?;
+        let (notes, notebook) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let notebook = File::from(self.out_of_the_way(&notebook)?);
+        let parent = process::getpid();
+
+        let (forked, in_cgroup) = fork(self.cgroup)?;
+        if let Some(pid) = Pid::from_raw(forked) {
+            return Ok(Child { pid, program, notes: notes.into() });
+        }
+        let mut buffer = Vec::with_capacity(256);
+        let mut write = |note| {
+            buffer.clear();
+            postcard::to_io(&note, &mut buffer).ok().and_then(|bytes| (&notebook).write_all(bytes).ok());
+        };
+        match self.prepare(parent, in_cgroup) {
+            Ok(observed) => {
+                write(Note::Placed(observed));
+                write(Note::Executing { monotonic_ns: clock::monotonic_ns() });
+                let Err(error) = execute(&path, &argv, &env);
+                write(Note::ExecFailed { errno: error.raw_os_error().unwrap_or_default() });
+            }
+            Err(error) => write(Note::Refused(error.to_string())),
+        }
+        // SAFETY: ends the child without running the destructors of the parent's values.
+        unsafe { libc::_exit(127) }
+    }
+
+    /// Runs in the child.
+    fn prepare(&self, parent: Pid, in_cgroup: bool) -> io::Result<Observed> {
+        process::setpgid(None, None)?;
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if process::getppid() != Some(parent) {
+            return Err(io::Error::other("its supervisor has died"));
+        }
+        self.cgroup.filter(|_| !in_cgroup).map(Cgroup::enter).transpose()?;
+        if self.pinned { affinity::pin(self.cpus) } else { affinity::offer(self.cpus) }?;
+        self.numa_node.map(memory::bind).transpose()?;
+        std::env::set_current_dir(self.cwd)
+            .map_err(|error| io::Error::other(format!("cannot work in {}: {error}", self.cwd.display())))?;
+        self.sandbox.map(Rules::enforce).transpose()?;
+        self.arrange_descriptors()?;
+        super::reaper::restore_signals()?;
+        let memory_nodes = memory::bound_nodes().unwrap_or_default();
+        Ok(Observed { cpus: affinity::current()?, memory_nodes, ..Observed::default() })
+    }
+
+    /// A copy of a descriptor, above the numbers that the worker's will take.
+    fn out_of_the_way(&self, descriptor: impl std::os::fd::AsFd) -> io::Result<std::os::fd::OwnedFd> {
+        Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, self.descriptors.len() as RawFd)?)
+    }
+
+    fn arrange_descriptors(&self) -> io::Result<()> {
+        let copies = self.descriptors.iter().map(|fd| self.out_of_the_way(fd)).collect::<io::Result<Vec<_>>>()?;
+        for (number, copy) in (0..).zip(&copies) {
+            // SAFETY: the child never again uses a value that owned the descriptor which this replaces.
+            checked(unsafe { libc::dup2(copy.as_raw_fd(), number) })?;
+        }
+        // SAFETY: only sets a flag. It covers what the agent itself inherited, on kernels from 5.11.
+        unsafe { libc::syscall(libc::SYS_close_range, copies.len(), u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        Ok(())
+    }
+}
+
+impl Child {
+    /// Kills the worker and its process group. Call it only before the worker has been reaped.
+    pub fn kill(&self) {
+        process::kill_process_group(self.pid, Signal::KILL).ok();
+        process::kill_process(self.pid, Signal::KILL).ok();
+    }
+
+    /// Whether the worker's only thread is blocked reading from `pipe`, where the kernel lets us see that.
+    pub fn is_reading(&self, pipe: BorrowedFd) -> bool {
+        let (root, folder) = (Sysroot::live(), format!("proc/{}", self.pid.as_raw_nonzero()));
+        let read_file = || {
+            let call = root.text(&format!("{folder}/syscall"))?;
+            let descriptor = call.strip_prefix(&format!("{} 0x", libc::SYS_read))?.split(' ').next()?;
+            rustix::fs::stat(root.path(&format!("{folder}/fd/{}", u32::from_str_radix(descriptor, 16).ok()?))).ok()
+        };
+        let same = |(a, b): (rustix::fs::Stat, rustix::fs::Stat)| (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino);
+        root.text(&format!("{folder}/status")).is_some_and(|status| field(&status, "Threads") == Some("1"))
+            && read_file().zip(rustix::fs::fstat(pipe).ok()).is_some_and(same)
+    }
+
+    /// How the start went, or why there was none. Call it once the worker has ended. `None`: it was killed first.
+    pub fn started(mut self) -> Result<Option<Started>, String> {
+        let mut bytes = Vec::new();
+        self.notes.read_to_end(&mut bytes).ok();
+        let (mut rest, mut observed, mut started_ns) = (&bytes[..], None, None);
+        while let Ok((note, after)) = postcard::take_from_bytes(rest) {
+            match note {
+                Note::Placed(placed) => observed = Some(placed),
+                Note::Executing { monotonic_ns } => started_ns = Some(monotonic_ns),
+                Note::Refused(why) => return Err(why),
+                Note::ExecFailed { errno } => return Err(program::explain(&self.program, errno)),
+            }
+            rest = after;
+        }
+        Ok(observed.zip(started_ns).map(|(observed, monotonic_ns)| Started { observed, monotonic_ns }))
+    }
+}
+
+/// Returns the child's id, or 0 in the child, and whether the child was born in `cgroup`.
+fn fork(cgroup: Option<&Cgroup>) -> io::Result<(i32, bool)> {
+    // Moving a process between cgroups waits many milliseconds for the kernel, so it is only the fallback.
+    if let Some(cgroup) = cgroup {
+        const CLONE_INTO_CGROUP: u64 = 1 << 33;
+        // `struct clone_args`, of which this sets `flags`, `exit_signal` and `cgroup`.
+        let arguments =
+            [CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup.folder.as_raw_fd() as u64];
+        // SAFETY: with these arguments it is a plain fork, of a process with one thread.
+        let forked = unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) };
+        if forked >= 0 {
+            return Ok((forked as i32, true));
+        }
+    }
+    // SAFETY: the process has one thread, so the child inherits no held lock.
+    Ok((checked(unsafe { libc::fork() })?, false))
+}
+
+fn execute(path: &CStrings, argv: &CStrings, env: &CStrings) -> io::Result<Infallible> {
+    // SAFETY: each list ends in a null pointer, and owns the terminated strings that it points to.
+    unsafe { libc::execve(path.pointers[0], argv.pointers.as_ptr(), env.pointers.as_ptr()) };
+    Err(io::Error::last_os_error())
+}
+
+/// A list of strings as `execve` takes it.
+struct CStrings {
+    _strings: Vec<CString>,
+    pointers: Vec<*const libc::c_char>,
+}
+
+impl CStrings {
+    fn new(strings: impl IntoIterator<Item = Vec<u8>>) -> io::Result<Self> {
+        let strings = strings.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
+        let strings = strings.map_err(|_| io::Error::other("its command or environment holds a NUL character"))?;
+        let pointers = strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect();
+        Ok(Self { _strings: strings, pointers })
+    }
+}
