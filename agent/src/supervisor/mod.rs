@@ -114,21 +114,16 @@ impl Canceller {
 
 impl Supervisor {
     pub fn start(options: Options) -> io::Result<Self> {
-        // Unlike its path, this link still leads to the running agent after an upgrade.
-        Self::start_from(Path::new("/proc/self/exe"), options)
-    }
-
-    /// Starts the supervisor of another `agent` binary than the running one.
-    pub fn start_from(agent: &Path, options: Options) -> io::Result<Self> {
         let topology = topology::read(Path::new("/"))?;
         let measured = options.measured_cpus;
         let whole_cores = [topology.siblings(&measured), measured.clone()].concat();
         let outside = |taken: &Vec<u32>| topology.allowed_cpus.iter().copied().filter(|c| !taken.contains(c)).collect();
         let spare = [whole_cores, measured].iter().map(outside).find(|cpus: &Vec<u32>| !cpus.is_empty());
-        let aside = spare.map(|cpus| Aside::to(&cpus)).transpose()?;
+        let aside = spare.filter(|cpus| *cpus != topology.allowed_cpus).map(|cpus| Aside::to(&cpus)).transpose()?;
 
         let (socket, theirs) = UnixStream::pair()?;
-        let mut command = Command::new(agent);
+        // Unlike its path, this link still leads to the running agent after an upgrade.
+        let mut command = Command::new("/proc/self/exe");
         command.arg0("agent").arg("supervise").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
         let supervisor = Self {
             reports: BufReader::new(socket.try_clone()?),
