@@ -46,6 +46,16 @@ impl Rule {
         Self { schedule, budget, looks, resamples: 10_000, seed: 20_261_018 }
     }
 
+    /// Reads a budget from a command line, as `5%` or `0.05`.
+    pub fn parse_budget(text: &str) -> Result<f64, String> {
+        let budget = match text.strip_suffix('%') {
+            Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+            None => text.parse(),
+        };
+        let budget = budget.ok().filter(|budget| (0.0..=1.0).contains(budget));
+        budget.ok_or_else(|| "write a budget of up to 100% as a percentage (5%) or a fraction (0.05)".to_owned())
+    }
+
     /// The most pairs of processes that a row can take.
     pub fn max_pairs(&self) -> usize {
         self.looks.last().copied().unwrap_or(0)

@@ -1,0 +1,28 @@
+// Children are nodes or strings, and a string is always text. Nothing here parses markup.
+const build = (node, attributes, children) => {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else node.setAttribute(name, value);
+  }
+  for (const child of children.flat(2)) if (child) node.append(child);
+  return node;
+};
+const html = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const section = (title, ...children) => html("section", {}, html("h2", {}, title), ...children);
+const caption = (text) => html("p", { class: "caption" }, text);
+const prose = (text) => text.split("`").map((piece, index) => (index % 2 ? html("code", {}, piece) : piece));
+const list = (sentences) => html("ul", {}, sentences.map((text) => html("li", {}, prose(text))));
+
+// Nested objects become dotted labels.
+const flatten = (value, label = "") => {
+  if (value === null) return [];
+  if (typeof value !== "object") return [[label, String(value)]];
+  if (Array.isArray(value) && value.every((item) => typeof item !== "object")) return [[label, value.join(", ")]];
+  return Object.entries(value).flatMap(([key, inner]) => flatten(inner, label ? `${label}.${key}` : key));
+};
+const facts = (entries) => html("dl", {}, entries.map(([label, value]) => [html("dt", {}, label), html("dd", {}, value)]));
+
+const report = JSON.parse(document.getElementById("data").textContent);
