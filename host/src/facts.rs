@@ -6,7 +6,7 @@ use std::path::Path;
 use quartet_campaign::machine::{Capabilities, Facts, Fingerprint, Topology, Tuning};
 
 use crate::sysroot::{CPUS, Sysroot, field};
-use crate::{cgroup, memory, sandbox, topology};
+use crate::{cgroup, gpu, memory, sandbox, topology};
 
 /// The facts of this machine. Reading them changes nothing.
 pub fn facts() -> io::Result<Facts> {
@@ -21,7 +21,7 @@ pub fn facts() -> io::Result<Facts> {
             cgroup_controllers: cgroup::delegated_controllers(),
             numa_calls: memory::bound_nodes().is_ok(),
             landlock: sandbox::supported(),
-            gpu_error: None,
+            gpu_error: gpu::visible().err(),
         },
         topology,
     })

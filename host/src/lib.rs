@@ -4,6 +4,7 @@ pub mod affinity;
 pub mod cgroup;
 pub mod clock;
 mod facts;
+mod gpu;
 pub mod memory;
 pub mod process;
 pub mod sandbox;

@@ -8,7 +8,7 @@ use quartet_campaign::machine::{CpuTime, Instruments, Pressure, Snapshot};
 use rustix::time::ClockId;
 
 use crate::sysroot::{CPUS, Sysroot, field};
-use crate::{cgroup, clock, topology};
+use crate::{cgroup, clock, gpu, topology};
 
 /// Hardware sensors are read again once this many times their cost has passed, so they take 2% of the time at most.
 const INSTRUMENT_REST: u64 = 50;
@@ -26,6 +26,7 @@ pub struct Sensors {
     frequencies: Vec<Sensor>,
     temperatures: Vec<(String, Sensor)>,
     thermal_throttles: Vec<Sensor>,
+    gpus: Option<gpu::Monitor>,
     instruments: Instruments,
     instruments_due_ns: u64,
 }
@@ -58,6 +59,7 @@ impl Sensors {
             frequencies: per_core("cpufreq/scaling_cur_freq"),
             temperatures: thermometers(root).into_iter().map(|(name, file)| (name, open(&file))).collect(),
             thermal_throttles,
+            gpus: gpu::Monitor::open(&topology.gpus),
             instruments: Instruments::default(),
             instruments_due_ns: 0,
         }
@@ -103,7 +105,7 @@ impl Sensors {
             frequency_khz: frequencies.iter().min().zip(frequencies.iter().max()).map(|(&low, &high)| [low, high]),
             temperatures_celsius: (!temperatures.is_empty()).then(|| temperatures.into_iter().collect()),
             thermal_throttles: self.thermal_throttles.iter_mut().filter_map(Sensor::number::<u64>).reduce(|a, b| a + b),
-            gpus: None,
+            gpus: self.gpus.as_ref().map(gpu::Monitor::read),
         }
     }
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use quartet_campaign::machine::{Topology, id_list};
 
-use crate::affinity;
 use crate::sysroot::{CPUS, Sysroot, field};
+use crate::{affinity, gpu};
 
 const NODES: &str = "sys/devices/system/node";
 
@@ -41,7 +41,7 @@ pub fn read(sysroot: &Path) -> io::Result<Topology> {
         llc_groups,
         llc_level,
         numa_nodes,
-        gpus: Vec::new(),
+        gpus: if root.is_live() { gpu::visible().unwrap_or_default() } else { Vec::new() },
         online_cpus,
     })
 }

@@ -30,7 +30,8 @@ fn run_suite(script: &str) -> String {
     for file in [&this_binary(), env!("CARGO_BIN_EXE_agent"), env!("CARGO_BIN_EXE_controller")] {
         guest.args(["--file", file]);
     }
-    let output = guest.args(["sh", "-c", script, "sh", &this_binary(), "--test-threads=1", "--color=never"]).output().unwrap();
+    let output =
+        guest.args(["sh", "-c", script, "sh", &this_binary(), "--test-threads=1", "--color=never"]).output().unwrap();
     let report = text(&output.stdout).split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(output.status.success(), "{}\n{}", text(&output.stdout), text(&output.stderr));
     assert_contains(&report, "a_sandbox_hides_only_what_it_is_told_to ... ok");
