@@ -7,6 +7,7 @@ mod facts;
 mod gpu;
 pub mod memory;
 pub mod process;
+pub mod range_lock;
 pub mod sandbox;
 pub mod sensors;
 mod sysroot;

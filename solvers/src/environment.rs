@@ -5,17 +5,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result};
+use quartet_campaign::workload::THREAD_VARIABLES;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-
-const THREAD_VARIABLES: [&str; 6] = [
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Environment {

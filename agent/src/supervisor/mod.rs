@@ -115,11 +115,7 @@ impl Canceller {
 impl Supervisor {
     pub fn start(options: Options) -> io::Result<Self> {
         let topology = topology::read(Path::new("/"))?;
-        let measured = options.measured_cpus;
-        let whole_cores = [topology.siblings(&measured), measured.clone()].concat();
-        let outside = |taken: &Vec<u32>| topology.allowed_cpus.iter().copied().filter(|c| !taken.contains(c)).collect();
-        let spare = [whole_cores, measured].iter().map(outside).find(|cpus: &Vec<u32>| !cpus.is_empty());
-        let aside = spare.filter(|cpus| *cpus != topology.allowed_cpus).map(|cpus| Aside::to(&cpus)).transpose()?;
+        let aside = topology.spare_cpus(&options.measured_cpus).map(|cpus| Aside::to(&cpus)).transpose()?;
 
         let (socket, theirs) = UnixStream::pair()?;
         // Unlike its path, this link still leads to the running agent after an upgrade.

@@ -63,6 +63,18 @@ impl Topology {
         siblings
     }
 
+    /// Where to keep out of the way of workers on `measured`: on other cores, or failing that on their SMT siblings.
+    pub fn spare_cpus(&self, measured: &[u32]) -> Option<Vec<u32>> {
+        let whole_cores = [&self.siblings(measured), measured].concat();
+        let outside =
+            |taken: &[u32]| Vec::from_iter(self.allowed_cpus.iter().copied().filter(|cpu| !taken.contains(cpu)));
+        [&whole_cores, measured]
+            .map(outside)
+            .into_iter()
+            .find(|cpus| !cpus.is_empty())
+            .filter(|cpus| *cpus != self.allowed_cpus)
+    }
+
     pub fn node_of(&self, cpu: u32) -> Option<u32> {
         self.numa_nodes.iter().find(|(_, cpus)| cpus.contains(&cpu)).map(|(&node, _)| node)
     }

@@ -127,7 +127,7 @@ impl Output<'_> {
 }
 
 fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+    quartet_campaign::text::decode(bytes)
 }
 
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T, FormatError> {

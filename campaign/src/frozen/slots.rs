@@ -1,0 +1,97 @@
+//! The order in which processes are launched.
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+use serde::{Deserialize, Serialize};
+
+use super::Frozen;
+use crate::statistics::Schedule;
+use crate::study::Mode;
+use crate::study::Side::{self, Baseline, Current};
+
+/// The unit of the schedule, the journal and the evidence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slot {
+    /// An index in `configurations`.
+    pub configuration: usize,
+    /// An index in that configuration's `parts`.
+    pub part: usize,
+    /// The pair of blocks that the slot belongs to. A preflight has none.
+    pub pair: Option<usize>,
+    /// Of a `balanced` schedule; always 0 in the others.
+    pub window: usize,
+    /// The sides, in the order in which they start.
+    pub order: Vec<Side>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Prepare,
+    Preflight,
+    Warmup,
+    Measure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Launch {
+    pub side: Side,
+    pub role: Role,
+}
+
+impl Slot {
+    /// Shared by the slots that stop together.
+    pub fn group(&self) -> u32 {
+        (self.configuration << 16 | self.part) as u32
+    }
+}
+
+impl Frozen {
+    /// A slot's processes, in order. Under `paired` the last two are alive together.
+    pub fn launches(&self, slot: &Slot) -> Vec<Launch> {
+        let configuration = &self.configurations[slot.configuration];
+        let roles = match (slot.pair, configuration.sampling) {
+            (None, _) => vec![Role::Preflight],
+            (Some(_), None) => vec![Role::Measure],
+            (Some(_), Some(sampling)) => {
+                [vec![Role::Warmup; sampling.warmups as usize], vec![Role::Measure; sampling.rounds as usize]].concat()
+            }
+        };
+        let each_side = |role| slot.order.iter().map(move |&side| Launch { side, role });
+        let workers = roles.into_iter().flat_map(each_side);
+        match (&configuration.prepare, &self.turns) {
+            (None, _) => workers.collect(),
+            (Some(_), None) => workers.flat_map(|worker| [Launch { role: Role::Prepare, ..worker }, worker]).collect(),
+            (Some(_), Some(_)) => each_side(Role::Prepare).chain(workers).collect(),
+        }
+    }
+}
+
+pub(super) fn schedule(plan: &Frozen) -> Vec<Slot> {
+    let indexed = || plan.configurations.iter().enumerate();
+    let parts: Vec<_> = indexed().flat_map(|(index, it)| (0..it.parts.len()).map(move |part| (index, part))).collect();
+    let slot = |(configuration, part), pair, window, order| Slot { configuration, part, pair, window, order };
+    let mut slots: Vec<_> = indexed()
+        .filter(|(_, configuration)| configuration.preflight)
+        .map(|(index, _)| slot((index, 0), None, 0, plan.sides().collect()))
+        .collect();
+    if plan.mode == Mode::Qualification {
+        slots.extend(parts.iter().map(|&part| slot(part, Some(0), 0, vec![Current])));
+    } else if plan.rule.schedule == Schedule::Balanced {
+        const ABBA_BAAB: [Side; 8] = [Baseline, Current, Current, Baseline, Current, Baseline, Baseline, Current];
+        let windows = parts.iter().map(|&part| (0, part)).chain(parts.iter().rev().map(|&part| (1, part)));
+        for (window, part) in windows {
+            let blocks = ABBA_BAAB.into_iter().enumerate();
+            slots.extend(blocks.map(|(block, side)| slot(part, Some(4 * window + block / 2), window, vec![side])));
+        }
+    } else {
+        // Parts take a pair each in rotation, so that one disturbance does not fall on a single row.
+        let mut coins = ChaCha8Rng::seed_from_u64(plan.seed.into());
+        for pair in 0..plan.rule.max_pairs() {
+            for &part in &parts {
+                let order = if coins.next_u32() & 1 == 0 { [Baseline, Current] } else { [Current, Baseline] };
+                slots.push(slot(part, Some(pair), 0, order.to_vec()));
+            }
+        }
+    }
+    slots
+}

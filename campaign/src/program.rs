@@ -1,0 +1,37 @@
+//! What a program's first bytes say about running it.
+
+/// The programs that a `#!` line starts: the interpreter, and the one that `env` would look up.
+pub fn interpreters(start: &[u8]) -> Vec<String> {
+    let Some(rest) = start.strip_prefix(b"#!") else { return Vec::new() };
+    let line = String::from_utf8_lossy(rest.split(|&byte| byte == b'\n').next().unwrap_or_default());
+    let mut words = line.split([' ', '\t']).filter(|word| !word.is_empty());
+    let first = words.next();
+    let looked_up = first
+        .filter(|first| first.ends_with("/env"))
+        .and_then(|_| words.find(|word| !word.starts_with('-') && !word.contains('=')));
+    first.into_iter().chain(looked_up).map(str::to_owned).collect()
+}
+
+/// The architecture of a 64-bit ELF file, as `uname -m` spells it.
+pub fn architecture(start: &[u8]) -> Option<&'static str> {
+    match (start.get(..6)?, start.get(18..20)?) {
+        (b"\x7fELF\x02\x01", [62, 0]) => Some("x86_64"),
+        (b"\x7fELF\x02\x01", [183, 0]) => Some("aarch64"),
+        (b"\x7fELF\x02\x01", [243, 0]) => Some("riscv64"),
+        (b"\x7fELF\x02\x01", [21, 0]) => Some("ppc64le"),
+        (b"\x7fELF\x02\x02", [0, 22]) => Some("s390x"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn env_hides_the_real_interpreter() {
+        assert_eq!(interpreters(b"#!/usr/bin/env -S A=1 python3 -u\nprint()"), ["/usr/bin/env", "python3"]);
+        assert_eq!(interpreters(b"#! /bin/sh -e\n"), ["/bin/sh"]);
+        assert!(interpreters(b"\x7fELF").is_empty());
+    }
+}
