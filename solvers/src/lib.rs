@@ -1,6 +1,7 @@
 //! The `solvers` program: the built-in workloads and the harness that times them.
 
 pub mod blas;
+mod cg;
 pub mod environment;
 pub mod failure;
 pub mod output;
@@ -22,8 +23,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print what an artifact would record about this process.
-    Environment,
+    /// Time conjugate-gradient solvers on generated systems or on a matrix file
+    Cg(cg::commands::Run),
+    /// Show the median and spread of each row of CG artifacts
+    Summary(cg::commands::Summary),
+    /// Run a CG artifact's benchmark again, on the same inputs and schedule
+    Replay(cg::commands::Replay),
+    /// Time single calls of one CG candidate on one case, as a diagnostic
+    Profile(cg::commands::Profile),
 }
 
 pub fn main() -> ExitCode {
@@ -35,7 +42,10 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<ExitCode, Failure> {
     match command {
-        Command::Environment => output::write_json("-".as_ref(), &environment::Environment::capture(1)?)?,
+        Command::Cg(run) => run.execute()?,
+        Command::Summary(summary) => summary.execute()?,
+        Command::Replay(replay) => replay.execute()?,
+        Command::Profile(profile) => profile.execute()?,
     }
     Ok(ExitCode::SUCCESS)
 }

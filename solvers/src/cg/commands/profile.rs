@@ -1,0 +1,100 @@
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, ValueEnum};
+use quartet_campaign::workload::cg::Request;
+use serde::Serialize;
+use serde_json::json;
+
+use super::summary::timing;
+use crate::cg::artifact::SCHEMA_VERSION;
+use crate::cg::benchmark::{Benchmark, described};
+use crate::cg::flags::Flags;
+use crate::cg::native::{Prepared, Workspace};
+use crate::failure::Failure;
+use crate::output;
+
+#[derive(Args)]
+pub struct Profile {
+    /// What to time
+    #[arg(long, value_enum, default_value_t = Probe::Solve)]
+    probe: Probe,
+    /// Write the samples to this file, or to stdout for -
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Probe {
+    /// One call, with the boundaries of its scope
+    Solve,
+    /// Making and freeing a native solver's vectors
+    Workspace,
+    /// Making and freeing a native solver's copy of the matrix and its preconditioner
+    Prepare,
+}
+
+impl Profile {
+    pub fn execute(self) -> Result<(), Failure> {
+        let mut request = Request::from(self.flags);
+        request.implementations.get_or_insert_with(|| vec!["native".into()]);
+        let spec = request.resolve().map_err(Failure::bad_input)?;
+        let [(_, name)] = &spec.rows()[..] else {
+            return Err(Failure::BadInput(anyhow!("name exactly one --case and one --implementation to profile")));
+        };
+        let benchmark = Benchmark::new(spec)?;
+        let (case, sampling) = (&benchmark.spec.cases[0], benchmark.spec.sampling);
+        let system = benchmark.load(case)?;
+        let mut entrant = benchmark.admit(&system)?.remove(0);
+        let before = entrant.record.check;
+        entrant.time(0)?;
+
+        let mut call: Box<dyn FnMut() -> Result<Duration>> = if self.probe == Probe::Solve {
+            Box::new(|| entrant.time(1))
+        } else {
+            let options = benchmark.problem(&system).native(name.parse().map_err(anyhow::Error::msg)?)?;
+            let options = options.context("this probe needs a native implementation").map_err(Failure::BadInput)?;
+            let prepared = Prepared::new(options);
+            Box::new(move || {
+                let start = Instant::now();
+                match self.probe {
+                    Probe::Workspace => drop(black_box(Workspace::new(&prepared))),
+                    _ => drop(black_box(Prepared::new(options))),
+                }
+                Ok(start.elapsed())
+            })
+        };
+        (0..sampling.warmups).try_for_each(|_| call().map(drop))?;
+        let samples = (0..sampling.repetitions).map(|_| Ok(call()?.as_nanos() as u64)).collect::<Result<Vec<_>>>()?;
+        drop(call);
+        entrant.gate();
+        entrant.time(0)?;
+
+        if let Some(path) = &self.output {
+            let profile = json!({
+                "schema_version": SCHEMA_VERSION,
+                "metric": "diagnostic_phase_completed_wall",
+                "framework_score": false,
+                "probe": self.probe,
+                "spec": benchmark.spec.reported(),
+                "case": described(case, &system),
+                "input_sha256": system.sha256(),
+                "setup": entrant.record.preparation.map(|preparation| preparation.setup),
+                "gates": { "before": before, "after": entrant.record.check },
+                "elapsed_ns": samples,
+                "environment": benchmark.environment,
+            });
+            output::write_json(path, &profile)?;
+        }
+        if self.output.as_deref() != Some(Path::new("-")) {
+            let [median, spread] = timing(&samples, 1);
+            output::print(&format!("{}, {name}: median {median} µs, p5–p95 {spread} µs (diagnostic)\n", case.name))?;
+        }
+        Ok(())
+    }
+}

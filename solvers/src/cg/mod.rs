@@ -1,0 +1,24 @@
+//! The conjugate-gradient benchmark.
+//!
+//! `system` makes the inputs. `policy` is the algorithm, `native` its fast back end, and `candidates` everything that
+//! can be timed. `entrant` gates one candidate and `benchmark` schedules them. `commands` is what users call.
+
+mod artifact;
+mod benchmark;
+mod candidates;
+pub mod commands;
+mod entrant;
+mod flags;
+mod machine;
+mod native;
+mod policy;
+mod system;
+mod team;
+mod williams;
+
+use std::io::Read;
+
+/// A file's text as UTF-8, without its byte-order mark.
+fn decoded(bytes: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}

@@ -1,0 +1,135 @@
+//! Chooses how to store a matrix from where its entries lie, never from their values.
+
+use pulp::Simd;
+use quartet_campaign::workload::cg::Scope;
+
+use super::Options;
+use super::diagonals::{self, Diagonals};
+use super::slices::Slices;
+use super::tiles::Tiles;
+use crate::blas::OpenBlas;
+use crate::cg::candidates::Setup;
+use crate::cg::system::{Dense, Matrix};
+use crate::cg::team::Crew;
+
+/// Rough processor cycles for one stored value in a product, and for one row in the other passes.
+const TILE_COST: f64 = 0.2;
+const DIAGONAL_COST: f64 = 0.25;
+const SLICE_COST: f64 = 0.7;
+const ROW_COST: f64 = 1.0;
+
+/// The cycles an iteration that repay a thread's hand-overs.
+const THREAD_COST: f64 = 8000.0;
+
+pub enum Format<'a> {
+    Tiles(Tiles<'a>),
+    Diagonals(Diagonals),
+    Slices(Slices),
+    Blas(&'a OpenBlas, &'a Dense),
+}
+
+impl<'a> Format<'a> {
+    pub fn choose(Options { problem, blas }: Options<'a>) -> Self {
+        let matrix = &problem.system.matrix;
+        match (matrix, blas) {
+            (Matrix::Dense(dense), Some(blas)) => Self::Blas(blas, dense),
+            // A copy costs more than the few products of one well-preconditioned solve.
+            (Matrix::Dense(dense), None) if problem.scope == Scope::Api => Self::Tiles(Tiles::in_place(matrix, dense)),
+            (Matrix::Dense(_), None) => Self::Tiles(Tiles::packed(matrix)),
+            (Matrix::Sparse(csr), _) => {
+                let (size, offsets) = (csr.rows() as f64, diagonals::offsets(csr));
+                let tiles = TILE_COST * size * (size + 24.0) / 2.0;
+                let diagonals = DIAGONAL_COST * size * (2 * offsets.len() + 1) as f64;
+                let slices = SLICE_COST * (csr.nnz() - csr.rows()) as f64 + DIAGONAL_COST * size;
+                if diagonals <= tiles.min(slices) {
+                    Self::Diagonals(Diagonals::new(csr, &offsets))
+                } else if slices <= tiles {
+                    Self::Slices(Slices::new(csr))
+                } else {
+                    Self::Tiles(Tiles::packed(matrix))
+                }
+            }
+        }
+    }
+
+    /// y ← A·x, where x has its margins. Returns xᵀy if the kernel gets it for free. `turn` counts a solve's products.
+    #[inline(always)]
+    pub fn multiply<S: Simd>(
+        &self,
+        simd: S,
+        crew: Crew,
+        x: &[f64],
+        y: &mut [f64],
+        scratch: &mut [f64],
+        turn: u64,
+    ) -> Option<f64> {
+        match self {
+            Self::Diagonals(diagonals) => return Some(diagonals.multiply(simd, crew, x, y)),
+            Self::Slices(slices) => return Some(slices.multiply(simd, crew, x, y)),
+            Self::Tiles(tiles) => tiles.multiply(simd, crew, x, y, scratch, turn.is_multiple_of(2)),
+            Self::Blas(blas, Dense { size, values, .. }) => blas.symv(values, &x[..*size], &mut y[..*size]),
+        }
+        None
+    }
+
+    /// Puts a vector in the format's order of rows.
+    #[inline(always)]
+    pub fn arrange(&self, vector: &[f64], ordered: &mut [f64]) {
+        match self {
+            Self::Slices(slices) => slices.order().zip(ordered).for_each(|(row, value)| *value = vector[row]),
+            _ => ordered[..vector.len()].copy_from_slice(vector),
+        }
+    }
+
+    /// Undoes `arrange`.
+    #[inline(always)]
+    pub fn restore(&self, ordered: &[f64], vector: &mut [f64]) {
+        match self {
+            Self::Slices(slices) => slices.order().zip(ordered).for_each(|(row, &value)| vector[row] = value),
+            _ => vector.copy_from_slice(&ordered[..vector.len()]),
+        }
+    }
+
+    /// The zeros that a product reads before and after x.
+    pub fn margin(&self) -> usize {
+        if let Self::Diagonals(diagonals) = self { diagonals.margin() } else { 0 }
+    }
+
+    pub fn scratch(&self, crew: Crew) -> usize {
+        if let Self::Tiles(tiles) = self { tiles.scratch(crew) } else { 0 }
+    }
+
+    /// Whether the passes over vectors weigh as much as the product, and so are worth sharing.
+    pub fn is_sparse(&self) -> bool {
+        matches!(self, Self::Diagonals(_) | Self::Slices(_))
+    }
+
+    pub fn useful_threads(&self) -> usize {
+        let cycles = match self {
+            Self::Tiles(tiles) => TILE_COST * tiles.values() as f64,
+            Self::Diagonals(format) => 2.0 * DIAGONAL_COST * format.values() as f64 + ROW_COST * format.rows() as f64,
+            Self::Slices(format) => SLICE_COST * format.values() as f64 + ROW_COST * format.order().len() as f64,
+            Self::Blas(..) => 0.0,
+        };
+        (cycles / THREAD_COST) as usize
+    }
+
+    pub fn setup(&self, threads: usize) -> Setup {
+        let native = |format: &str, bytes| Setup {
+            library: "native".into(),
+            format: format.into(),
+            threads,
+            stored_bytes: Some(bytes),
+        };
+        match self {
+            Self::Tiles(tiles) => native(if tiles.is_packed() { "tiles" } else { "dense" }, 8 * tiles.values()),
+            Self::Diagonals(diagonals) => native("diagonals", 8 * diagonals.values()),
+            Self::Slices(slices) => native("slices", slices.bytes()),
+            Self::Blas(blas, dense) => Setup {
+                library: blas.config.clone(),
+                threads: blas.threads() as usize,
+                ..native("dense", 8 * dense.values.len())
+            },
+        }
+    }
+}
