@@ -6,6 +6,7 @@ pub mod clock;
 mod facts;
 mod gpu;
 pub mod memory;
+pub mod pages;
 pub mod process;
 pub mod range_lock;
 pub mod sandbox;

@@ -8,9 +8,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use libloading::Library;
 
 const ROW_MAJOR: c_int = 101;
+const NO_TRANSPOSE: c_int = 111;
 const LOWER: c_int = 122;
 
 type Symv = unsafe extern "C" fn(c_int, c_int, c_int, f64, *const f64, c_int, *const f64, c_int, f64, *mut f64, c_int);
+type Gemv<T> = unsafe extern "C" fn(c_int, c_int, c_int, c_int, T, *const T, c_int, *const T, c_int, T, *mut T, c_int);
 type Text = unsafe extern "C" fn() -> *const c_char;
 
 pub struct OpenBlas {
@@ -21,6 +23,8 @@ pub struct OpenBlas {
     set_threads: unsafe extern "C" fn(c_int),
     get_threads: unsafe extern "C" fn() -> c_int,
     dsymv: Symv,
+    sgemv: Gemv<f32>,
+    dgemv: Gemv<f64>,
     _library: Library,
 }
 
@@ -51,6 +55,8 @@ impl OpenBlas {
                 set_threads: *library.get(b"openblas_set_num_threads")?,
                 get_threads: *library.get(b"openblas_get_num_threads")?,
                 dsymv: *library.get(b"cblas_dsymv")?,
+                sgemv: *library.get(b"cblas_sgemv")?,
+                dgemv: *library.get(b"cblas_dgemv")?,
                 _library: library,
             })
         }
@@ -77,4 +83,23 @@ impl OpenBlas {
         // SAFETY: the lengths were just checked, and a square that fits in memory has a side that fits a c_int.
         unsafe { (self.dsymv)(ROW_MAJOR, LOWER, n, 1.0, matrix.as_ptr(), n, x.as_ptr(), 1, 0.0, y.as_mut_ptr(), 1) }
     }
+
+    /// y = A·x for a row-major matrix.
+    #[inline]
+    pub fn sgemv(&self, matrix: &[f32], x: &[f32], y: &mut [f32]) {
+        gemv(self.sgemv, matrix, x, y);
+    }
+
+    #[inline]
+    pub fn dgemv(&self, matrix: &[f64], x: &[f64], y: &mut [f64]) {
+        gemv(self.dgemv, matrix, x, y);
+    }
+}
+
+#[inline]
+fn gemv<T: From<u8>>(call: Gemv<T>, matrix: &[T], x: &[T], y: &mut [T]) {
+    assert!(matrix.len() == y.len() * x.len() && matrix.len() <= c_int::MAX as usize);
+    let (m, n, one, zero) = (y.len() as c_int, x.len() as c_int, 1.into(), 0.into());
+    // SAFETY: the lengths were just checked.
+    unsafe { call(ROW_MAJOR, NO_TRANSPOSE, m, n, one, matrix.as_ptr(), n, x.as_ptr(), 1, zero, y.as_mut_ptr(), 1) }
 }

@@ -16,11 +16,15 @@ impl Failure {
         Self::BadInput(error.into())
     }
 
-    pub fn exit_code(&self) -> ExitCode {
-        ExitCode::from(match self {
+    pub fn code(&self) -> u8 {
+        match self {
             Self::BadInput(_) => 2,
             Self::Failed(_) => 4,
-        })
+        }
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(self.code())
     }
 }
 

@@ -5,6 +5,7 @@ mod cg;
 pub mod environment;
 pub mod failure;
 pub mod output;
+mod step;
 pub mod turns;
 
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ enum Command {
     Replay(cg::commands::Replay),
     /// Time single calls of one CG candidate on one case, as a diagnostic
     Profile(cg::commands::Profile),
+    /// Time one step of a linear subsystem, over a matrix of shapes and precisions
+    Step(Box<step::Arguments>),
 }
 
 pub fn main() -> ExitCode {
@@ -46,6 +49,7 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         Command::Summary(summary) => summary.execute()?,
         Command::Replay(replay) => replay.execute()?,
         Command::Profile(profile) => profile.execute()?,
+        Command::Step(arguments) => step::run(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)
 }

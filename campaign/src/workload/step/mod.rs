@@ -1,11 +1,15 @@
 //! The step benchmark: what a plan or a command line may ask for, and the complete spec that it resolves to.
 
+mod tasks;
+
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::tasks::{Task, plan_tasks};
 use super::SpecError;
+use crate::spelling::spelled_as_in_json;
 
 const FORMAL_PORTS: [usize; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 const FORMAL_TAPS: [usize; 3] = [512, 1024, 2048];
@@ -21,10 +25,10 @@ pub const MAX_COEFFICIENTS: usize = 1 << 29;
 #[command(about = None, long_about = None)]
 pub struct Request {
     /// Where the step runs [default: cpu]
-    #[arg(long)]
+    #[arg(long, value_enum)]
     pub device: Option<Device>,
     /// What computes the step; never substituted [default: openblas]
-    #[arg(long)]
+    #[arg(long, value_enum)]
     pub provider: Option<Provider>,
     /// Ports [default: 1, 2, 4, 8, 16, 32, 64 and 128]
     #[arg(long)]
@@ -39,10 +43,10 @@ pub struct Request {
     #[arg(long, value_name = "FILE")]
     pub pack: Option<String>,
     /// Which rows run [default: custom with np, nh, dtype or pack, otherwise formal]
-    #[arg(long)]
+    #[arg(long, value_enum)]
     pub matrix_profile: Option<MatrixProfile>,
     /// What the result may be used for [default: diagnostic with an override or the native provider, otherwise formal]
-    #[arg(long)]
+    #[arg(long, value_enum)]
     pub evidence_class: Option<EvidenceClass>,
     /// Override the fewest measured steps in a repeat [default: 64]
     #[arg(long, value_name = "N")]
@@ -167,10 +171,7 @@ impl Case {
     }
 }
 
-/// The spelling that plans, flags and artifacts share.
-pub fn spelling(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-}
+spelled_as_in_json!(Device, Provider, MatrixProfile, EvidenceClass);
 
 fn refuse<T>(field: &'static str, message: impl Into<String>) -> Result<T, SpecError> {
     Err(SpecError::new(field, message))
@@ -291,7 +292,7 @@ impl Spec {
 
     /// Each row's case and candidate, as the artifact names them.
     pub fn rows(&self) -> Vec<(String, String)> {
-        self.cases().iter().map(|case| (case.name(), spelling(&self.provider))).collect()
+        self.cases().iter().map(|case| (case.name(), self.provider.to_string())).collect()
     }
 
     /// This spec narrowed to one of its [`rows`](Self::rows). A spec has one candidate, so the case decides.
@@ -313,14 +314,14 @@ impl Spec {
         }
         let overridden = |value: u64| text((self.evidence_class == EvidenceClass::Diagnostic).then_some(value));
         let flags = [
-            ("--device", Some(spelling(&self.device))),
-            ("--provider", Some(spelling(&self.provider))),
+            ("--device", Some(self.device.to_string())),
+            ("--provider", Some(self.provider.to_string())),
             ("--np", text(self.np)),
             ("--nh", text(self.nh)),
             ("--dtype", text(self.dtype)),
             ("--pack", self.pack.clone()),
-            ("--matrix-profile", Some(spelling(&self.matrix_profile))),
-            ("--evidence-class", Some(spelling(&self.evidence_class))),
+            ("--matrix-profile", Some(self.matrix_profile.to_string())),
+            ("--evidence-class", Some(self.evidence_class.to_string())),
             ("--min-steps", overridden(self.measurement.min_steps)),
             ("--max-steps", overridden(self.measurement.max_steps)),
             ("--target-repeat-ms", overridden(self.measurement.target_repeat_ms)),
