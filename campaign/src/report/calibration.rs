@@ -1,12 +1,10 @@
 //! What a calibration says about a host: how noisy it is, and so what it can detect and how soon.
 
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use super::row::Place;
-use crate::statistics::bootstrap::Die;
 use crate::statistics::describe::{median, robust_deviation, variance};
+use crate::statistics::dice::Dice;
 use crate::statistics::student::critical_value;
 use crate::statistics::{Interval, Schedule, sequential};
 use crate::study::Rounds;
@@ -62,10 +60,10 @@ impl Noise {
 fn mean_pairs_to_decide(place: Place, log_ratios: &[f64]) -> f64 {
     let rule = &place.study.rule;
     let signed = Vec::from_iter(log_ratios.iter().flat_map(|&log| [log, -log]));
-    let (die, mut random) = (Die::new(signed.len()), ChaCha8Rng::seed_from_u64(rule.seed));
+    let mut dice = Dice::new(rule.seed);
     let mut replay = || {
         let mut drawn = Vec::with_capacity(rule.max_pairs());
-        die.roll(&mut random, rule.max_pairs(), |index| drawn.push(signed[index]));
+        dice.choose(&signed, rule.max_pairs(), |log| drawn.push(log));
         sequential::decide(rule, place.rows(), &drawn).map_or(rule.max_pairs(), |decision| decision.pairs)
     };
     (0..REPLAYS).map(|_| replay()).sum::<usize>() as f64 / REPLAYS as f64

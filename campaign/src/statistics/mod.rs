@@ -2,6 +2,7 @@
 
 pub mod bootstrap;
 pub mod describe;
+pub mod dice;
 mod rule;
 pub mod sequential;
 pub mod student;
