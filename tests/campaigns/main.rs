@@ -1,0 +1,10 @@
+//! Campaigns on this machine, through the real binaries. Workers write fixed samples, so no result depends on speed.
+
+mod ab;
+mod evidence;
+mod freezing;
+mod projects;
+mod schedules;
+#[path = "../support/mod.rs"]
+mod support;
+mod workers;
