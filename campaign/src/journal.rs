@@ -53,6 +53,9 @@ pub struct Launched {
     /// On the second of two launches that took turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turns: Option<Turns>,
+    /// Why its output folder is not among `files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncollected: Option<String>,
     /// Empty logs are left out.
     pub files: Vec<File>,
 }

@@ -269,7 +269,7 @@ pub fn verdict(evidence: &Evidence, study: &Study, report: &Report, inconclusive
     let failures = study.hosts.iter().filter_map(|host| Some(format!("{}: {}", host.name, host.failure.as_ref()?)));
     let error = Some(Vec::from_iter(failures).join("\n")).filter(|text| !text.is_empty());
     tell(&format!("Evidence: {}", evidence.folder.display()));
-    Exit { error, ..Exit::of(report, inconclusive, table) }.with_evidence(&evidence.folder)
+    Exit { error, output_has_error: true, ..Exit::of(report, inconclusive, table) }.with_evidence(&evidence.folder)
 }
 
 /// Keeps this thread on some CPUs for as long as it lives.

@@ -1,7 +1,7 @@
 //! How a command ends: its exit code, and the envelope that `--json-out` writes.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -28,6 +28,8 @@ pub struct Exit {
     /// The result, for stdout.
     #[serde(skip)]
     pub output: String,
+    #[serde(skip)]
+    pub output_has_error: bool,
 }
 
 /// What an inconclusive verdict does to the exit code.
@@ -49,6 +51,7 @@ impl Exit {
             paths: BTreeMap::new(),
             error: None,
             output: output.into(),
+            output_has_error: false,
         }
     }
 
@@ -93,7 +96,8 @@ impl Exit {
             std::fs::write(path, envelope).with_context(|| format!("cannot write {}", path.display()))
         });
         let undelivered = printed.and(saved).err().map(|error| format!("{error:#}"));
-        for error in self.error.iter().chain(&undelivered) {
+        let is_on_screen = self.output_has_error && (takes_stdout || std::io::stdout().is_terminal());
+        for error in self.error.iter().filter(|_| !is_on_screen).chain(&undelivered) {
             tell(&format!("error: {error}"));
         }
         if undelivered.is_some() && self.exit_code != BAD_INPUT { FAILED } else { self.exit_code }

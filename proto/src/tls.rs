@@ -30,6 +30,8 @@ pub struct Certificate {
     pub role: Option<Role>,
     /// Unix seconds.
     pub expires: i64,
+    subject: Vec<u8>,
+    issuer: Vec<u8>,
 }
 
 impl Certificate {
@@ -48,6 +50,8 @@ impl Certificate {
             name: name.to_owned(),
             alternative_names,
             role,
+            subject: certificate.subject().as_raw().into(),
+            issuer: certificate.issuer().as_raw().into(),
             expires: certificate.validity().not_after.timestamp(),
         })
     }
@@ -102,6 +106,14 @@ impl Credentials {
         ensure!(
             certificate.role == Some(role),
             "{path} is not {whose} certificate; issue one with `controller pki issue DIR {flag} NAME`"
+        );
+        let mut authorities =
+            Pem::iter_from_buffer(&authority).filter_map(|pem| Certificate::parse(&pem.ok()?.contents).ok());
+        let is_chain = Pem::iter_from_buffer(&pem).count() > 1;
+        ensure!(
+            is_chain || authorities.any(|authority| authority.subject == certificate.issuer),
+            "{path} was not issued by {}; use the files of one `controller pki` folder",
+            files.ca.display()
         );
         if certificate.expires < SystemTime::UNIX_EPOCH.elapsed()?.as_secs() as i64 {
             bail!("{path} has expired; renew it with `controller pki issue DIR {flag} {name} --renew`");

@@ -24,8 +24,8 @@ fn a_bad_launch_fails_the_campaign_by_name_and_keeps_what_came_before() {
     for (misdeed, message) in [
         ("exit 7", "exited with code 7"),
         ("kill -SEGV $$", "SIGSEGV"),
-        ("exit 0", "result.json"),
-        ("echo nonsense > $1; exit", "result.json"),
+        ("exit 0", "missing or empty"),
+        ("echo nonsense > $1; exit", "line 1"),
         (&other_rows, "every launch must have the same rows"),
         (&other_work, "iterations"),
     ] {

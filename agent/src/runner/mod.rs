@@ -200,26 +200,23 @@ impl<'a> Runner<'a> {
         let command = slot.launches[launch];
         let mut contents = vec![(journal::STDOUT.to_owned(), stdout), (journal::STDERR.to_owned(), stderr)];
         contents.retain(|(_, log)| !log.is_empty());
-        let collected = self.workspace.collect(seat, command).map(|outputs| contents.extend(outputs));
+        let uncollected = match self.workspace.collect(seat, command) {
+            Ok(_) if outcome.stdout.truncated && self.order.job.commands[command as usize].whole_stdout => {
+                Some(format!("the worker printed more than {} MiB of results", journal::MAX_OUTPUT_BYTES >> 20))
+            }
+            collected => collected.map(|outputs| contents.extend(outputs)).err().map(|error| format!("{error:#}")),
+        };
         let describe = |(path, bytes): &(String, Vec<u8>)| journal::File {
             path: path.clone(),
             size: bytes.len() as u64,
             sha256: Digest::of(bytes),
         };
         let files = contents.iter().map(describe).collect();
-        let fault = if outcome.end.succeeded() {
-            outcome.placement.mismatch()
-        } else {
-            Some(format!("the worker {}", outcome.end))
-        };
-        let is_cut = outcome.stdout.truncated && self.order.job.commands[command as usize].whole_stdout;
-        let entry = Launched { slot: slot.index as usize, launch, at, outcome, turns, files };
+        let fault = (!outcome.end.succeeded()).then(|| format!("the worker {}", outcome.end));
+        let fault = fault.or(outcome.placement.mismatch()).or(uncollected.clone());
+        let entry = Launched { slot: slot.index as usize, launch, at, outcome, turns, uncollected, files };
         self.record(&Entry::Launch(Box::new(entry)), contents.iter().map(|(_, bytes)| &bytes[..]))?;
-        match fault {
-            Some(fault) => bail!("{fault}"),
-            None if is_cut => bail!("the worker printed more than {} MiB of results", journal::MAX_OUTPUT_BYTES >> 20),
-            None => collected,
-        }
+        fault.map_or(Ok(()), |fault| Err(anyhow!(fault)))
     }
 
     fn record<'b>(&mut self, entry: &Entry, contents: impl IntoIterator<Item = &'b [u8]>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::Plan;
 use crate::names;
@@ -68,7 +68,8 @@ impl<'de> DeserializeSeed<'de> for Seek<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
+        // This visitor takes no unit, so asking for one fails at the start of any value.
+        if self.0.is_empty() { deserializer.deserialize_unit(self) } else { deserializer.deserialize_any(self) }
     }
 }
 
@@ -80,9 +81,9 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (step, rest) = self.0.split_first().ok_or_else(|| A::Error::custom("arrived"))?;
+        let (step, rest) = (self.0[0], &self.0[1..]);
         while let Some(key) = map.next_key::<String>()? {
-            if key == *step {
+            if key == step {
                 map.next_value_seed(Seek(rest))?;
             } else {
                 map.next_value::<IgnoredAny>()?;
@@ -92,7 +93,7 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let (step, rest) = self.0.split_first().ok_or_else(|| A::Error::custom("arrived"))?;
+        let (step, rest) = (self.0[0], &self.0[1..]);
         for _ in 0..step.parse().unwrap_or(0) {
             items.next_element::<IgnoredAny>()?;
         }

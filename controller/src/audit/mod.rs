@@ -130,6 +130,9 @@ impl<'a> Audit<'a> {
             }
             end => ensure!(end.succeeded(), "the worker {end}"),
         }
+        if let Some(reason) = &launched.uncollected {
+            bail!("{reason}");
+        }
         rows.check_placement(outcome, &started.facts.topology)?;
         if role == Role::Preflight {
             self.pace.preflighted(slot, Duration::from_nanos(outcome.wall_ns));
