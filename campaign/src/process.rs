@@ -95,6 +95,20 @@ impl Usage {
     pub fn cpu_ns(&self) -> u64 {
         self.user_ns.saturating_add(self.system_ns)
     }
+
+    /// The counts since an `earlier` reading. The peak is kept.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let grown = |count: fn(&Self) -> u64| count(self).saturating_sub(count(earlier));
+        Self {
+            user_ns: grown(|usage| usage.user_ns),
+            system_ns: grown(|usage| usage.system_ns),
+            peak_memory_bytes: self.peak_memory_bytes,
+            minor_faults: grown(|usage| usage.minor_faults),
+            major_faults: grown(|usage| usage.major_faults),
+            voluntary_switches: grown(|usage| usage.voluntary_switches),
+            involuntary_switches: grown(|usage| usage.involuntary_switches),
+        }
+    }
 }
 
 /// Where a process was asked to run, and where the kernel says that it ran.

@@ -4,12 +4,14 @@ mod audit;
 mod campaign;
 mod commands;
 mod compare;
+mod doctor;
 mod evidence;
 mod exit;
 mod fleet;
 pub mod formats;
 mod freeze;
 mod progress;
+mod rehearsal;
 pub mod render;
 mod text;
 
@@ -99,6 +101,9 @@ Examples:
     Schema,
     /// List each host's hardware, version, certificate and queue
     Hosts(fleet::Args),
+    /// Check how fit each host is for measuring, and say how to fix what is wrong. Changes nothing
+    #[command(after_help = "Examples:\n  controller doctor\n  controller doctor --fleet fleet.toml --affinity 2")]
+    Doctor(doctor::Args),
     /// Make the certificates that controllers and agents know each other by
     #[command(subcommand, after_help = "Example:\n  controller pki init pki\n  controller pki issue pki --host gpu-01")]
     Pki(pki::Command),
@@ -132,6 +137,7 @@ async fn run(command: Command) -> exit::Result {
             Ok(Exit::ok(format!("{:#}\n", schemars::schema_for!(quartet_campaign::plan::Plan).as_value())))
         }
         Command::Hosts(args) => hosts::run(&args).await,
+        Command::Doctor(args) => doctor::run(args).await,
         Command::Pki(command) => pki::run(&command),
     }
 }

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use quartet_campaign::machine::{CpuTime, Instruments, Pressure, Snapshot};
+use quartet_campaign::machine::placement::Placement;
+use quartet_campaign::machine::{CpuTime, Instruments, Pressure, Snapshot, Topology};
 use rustix::time::ClockId;
 
 use crate::sysroot::{CPUS, Sysroot, field};
@@ -16,8 +17,7 @@ const INSTRUMENT_REST: u64 = 50;
 const TICK_MS: u64 = 10;
 
 pub struct Sensors {
-    measured: Vec<u32>,
-    siblings: Vec<u32>,
+    topology: Topology,
     stat: Sensor,
     load: Sensor,
     vmstat: Sensor,
@@ -32,25 +32,21 @@ pub struct Sensors {
 }
 
 impl Sensors {
-    /// Watches the CPUs that a worker is placed on; with none, all that it may use.
+    /// Watches the clocks of the CPUs that a campaign's workers are pinned to; with none, of all that they may use.
     pub fn open(cpus: &[u32]) -> Self {
         Self::open_under(Sysroot::live(), cpus)
     }
 
     fn open_under(root: Sysroot, cpus: &[u32]) -> Self {
         let topology = topology::read(root.0).unwrap_or_default();
-        let mut measured = if cpus.is_empty() { topology.allowed_cpus.clone() } else { cpus.to_vec() };
-        measured.sort_unstable();
         let open = |file: &str| Sensor::open(&root.path(file));
         // A sample of the cores keeps a large machine within its limit on open files.
-        let cores = topology.physical_cores(&measured);
+        let cores = topology.physical_cores(if cpus.is_empty() { &topology.allowed_cpus } else { cpus });
         let sampled = || cores.iter().step_by(cores.len().div_ceil(16).max(1));
         let per_core = |file: &str| sampled().map(|cpu| open(&format!("{CPUS}/cpu{cpu}/{file}"))).collect::<Vec<_>>();
         let mut thermal_throttles = per_core("thermal_throttle/core_throttle_count");
         thermal_throttles.extend(per_core("thermal_throttle/package_throttle_count"));
         Self {
-            siblings: topology.siblings(&measured),
-            measured,
             stat: open("proc/stat"),
             load: open("proc/loadavg"),
             vmstat: open("proc/vmstat"),
@@ -62,22 +58,30 @@ impl Sensors {
             gpus: gpu::Monitor::open(&topology.gpus),
             instruments: Instruments::default(),
             instruments_due_ns: 0,
+            topology,
         }
     }
 
-    pub fn snapshot(&mut self) -> Snapshot {
+    /// The machine as it bears on a worker with this placement.
+    pub fn snapshot(&mut self, placement: &Placement) -> Snapshot {
         let started_ns = clock::monotonic_ns();
         if started_ns >= self.instruments_due_ns {
             self.instruments = self.read_instruments(started_ns);
             self.instruments_due_ns = started_ns + (clock::monotonic_ns() - started_ns) * INSTRUMENT_REST;
         }
+        let mut instruments = self.instruments.clone();
+        if let Some(gpus) = instruments.gpus.as_mut().filter(|_| !placement.device_uuids.is_empty()) {
+            gpus.retain(|gpu| placement.device_uuids.contains(&gpu.uuid));
+        }
+        let measured = placement.cpus.as_ref().unwrap_or(&self.topology.allowed_cpus);
+        let siblings = self.topology.siblings(measured);
         let stat = self.stat.read().unwrap_or_default();
         let counter = |text: &str, key| field(text, key)?.parse::<u64>().ok();
         Snapshot {
             utc_ns: clock::read_ns(ClockId::Realtime),
             monotonic_ns: clock::monotonic_ns(),
-            measured_cpus: cpu_time(stat, |cpu| self.measured.binary_search(&cpu).is_ok()),
-            smt_siblings: cpu_time(stat, |cpu| self.siblings.binary_search(&cpu).is_ok()),
+            measured_cpus: cpu_time(stat, |cpu| measured.binary_search(&cpu).is_ok()),
+            smt_siblings: cpu_time(stat, |cpu| siblings.binary_search(&cpu).is_ok()),
             all_cpus: cpu_time(stat, |_| true),
             load_average: self.load.read().and_then(numbers),
             pressure: self.read_pressure(),
@@ -86,7 +90,7 @@ impl Sensors {
                 .read()
                 .and_then(|text| Some(counter(text, "pswpin")? + counter(text, "pswpout")?)),
             quota_throttles: self.quota.read().and_then(|text| counter(text, "nr_throttled")),
-            instruments: self.instruments.clone(),
+            instruments,
         }
     }
 
@@ -193,7 +197,8 @@ mod tests {
             ("proc/stat", "cpu  0\ncpu0 1 2 3 99 99 4 5 6 0\ncpu1 7 0 0 9 0 0 0 0\ncpu2 8 0 0 9 0 0 0 1\nintr 5\n"),
             ("proc/vmstat", "pswpin 3\npswpout 4\n"),
         ]);
-        let snapshot = Sensors::open_under(Sysroot(root.path()), &[0]).snapshot();
+        let on_cpu_0 = Placement { cpus: Some(vec![0]), ..Placement::default() };
+        let snapshot = Sensors::open_under(Sysroot(root.path()), &[0]).snapshot(&on_cpu_0);
         assert_eq!(snapshot.measured_cpus, Some(CpuTime { cpus: 1, busy_ms: 150, steal_ms: 60 }));
         assert_eq!(snapshot.smt_siblings, Some(CpuTime { cpus: 1, busy_ms: 80, steal_ms: 10 }));
         assert_eq!(snapshot.all_cpus, Some(CpuTime { cpus: 3, busy_ms: 300, steal_ms: 70 }));
@@ -210,9 +215,9 @@ mod tests {
     fn open_files_give_fresh_readings() {
         let mut sensors = Sensors::open(&[]);
         let busy = |snapshot: Snapshot| snapshot.all_cpus.unwrap().busy_ms;
-        let first = sensors.snapshot();
+        let first = sensors.snapshot(&Placement::default());
         assert!(first.load_average.is_some() && first.swapped_pages.is_some());
         let first = busy(first);
-        assert!((0..1_000_000).any(|_| busy(sensors.snapshot()) > first));
+        assert!((0..1_000_000).any(|_| busy(sensors.snapshot(&Placement::default())) > first));
     }
 }

@@ -8,6 +8,7 @@ use libtest_mimic::Trial;
 use quartet_agent::supervisor::{Launch, Options, Sandbox, Supervisor};
 use quartet_campaign::process::{Containment, End};
 
+use crate::direct::*;
 use crate::support::*;
 
 /// Leaves a grandchild in a session of its own that ignores polite signals, and has its id written to `pid`.

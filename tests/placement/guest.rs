@@ -4,36 +4,56 @@ use std::process::Command;
 
 use libtest_mimic::Trial;
 
+use crate::direct::*;
 use crate::support::*;
+
+/// Makes the cgroup `service`, with controllers to pass on.
+const SERVICE: &str = "cd /sys/fs/cgroup; echo +cpuset +memory >cgroup.subtree_control; mkdir service; cd service";
+/// Hands it to an ordinary user, as a service manager does.
+const DELEGATE: &str = "chown bench . cgroup.procs cgroup.subtree_control";
 
 pub fn trials() -> Vec<Trial> {
     let has_kernel = std::env::var_os("QUARTET_GUEST_KERNEL").is_some();
-    crate::trials![with_a_subreaper if has_kernel, with_a_delegated_cgroup if has_kernel]
+    crate::trials![
+        with_a_subreaper if has_kernel,
+        with_a_cgroup if has_kernel,
+        only_a_delegated_cgroup_is_taken if has_kernel,
+    ]
 }
 
-/// Root could write to any cgroup here, and must still use none.
 fn with_a_subreaper() {
-    assert_contains(run_suite(r#"exec "$@""#), "a_memory_limit_needs_a_cgroup ... ok");
+    run_suite(r#"exec "$@""#, "a_memory_limit_needs_a_cgroup");
 }
 
-/// Delegated as a service manager does it, to an ordinary user.
-fn with_a_delegated_cgroup() {
-    let delegate = r#"cd /sys/fs/cgroup && echo +cpuset +memory >cgroup.subtree_control && mkdir service &&
-        chown bench service service/cgroup.procs service/cgroup.subtree_control && echo $$ >service/cgroup.procs &&
-        cd /tmp && exec su bench -c 'exec "$@"' -- sh "$@""#;
-    assert_contains(run_suite(delegate), "running_out_of_memory_is_told_apart ... ok");
+fn with_a_cgroup() {
+    let enter = r#"echo $$ >cgroup.procs; export QUARTET_CGROUP=$PWD; exec su bench -c 'exec "$@"' -- sh "$@""#;
+    run_suite(&format!("{SERVICE}; {DELEGATE}; {enter}"), "running_out_of_memory_is_told_apart");
 }
 
-/// Gives `script` the command that runs the suite, and returns the suite's report.
-fn run_suite(script: &str) -> String {
+fn only_a_delegated_cgroup_is_taken() {
+    let alone = |user| format!(r#"sh -c 'echo $$ >cgroup.procs; exec su {user} -c "exec {AGENT} inspect"'"#);
+    let mark = format!("{} worker mark-delegated", this_binary());
+    let steps = [SERVICE, &alone("root"), DELEGATE, &alone("bench"), &mark, &alone("root"), "echo $$ >cgroup.procs"];
+    let report = in_a_guest(&format!("{}; {}", steps.join("; "), alone("root")), &[]);
+    let modes = report.lines().filter_map(|line| line.strip_prefix("Containment")?.split_whitespace().next());
+    // Root's right to write is no delegation; ownership and the mark are; a shared cgroup is nobody's.
+    assert_eq!(Vec::from_iter(modes), ["subreaper", "cgroup", "cgroup", "subreaper"]);
+}
+
+/// `script` is given the command that runs the suite. The tests that need this guest must not be ignored there.
+fn run_suite(script: &str, only_in_this_mode: &str) {
+    let report = in_a_guest(script, &[&this_binary(), "--test-threads=1", "--color=never"]);
+    let report = Vec::from_iter(report.split_whitespace()).join(" ");
+    for test in [only_in_this_mode, "a_served_worker_runs_on_node_1", "a_served_worker_cannot_read_the_agents_secrets"]
+    {
+        assert_contains(&report, &format!("{test} ... ok"));
+    }
+}
+
+fn in_a_guest(script: &str, arguments: &[&str]) -> String {
     let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs/guest.sh"));
-    for file in [&this_binary(), env!("CARGO_BIN_EXE_agent"), env!("CARGO_BIN_EXE_controller")] {
+    for file in [&this_binary(), AGENT, CONTROLLER] {
         guest.args(["--file", file]);
     }
-    let output =
-        guest.args(["sh", "-c", script, "sh", &this_binary(), "--test-threads=1", "--color=never"]).output().unwrap();
-    let report = text(&output.stdout).split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(output.status.success(), "{}\n{}", text(&output.stdout), text(&output.stderr));
-    assert_contains(&report, "a_sandbox_hides_only_what_it_is_told_to ... ok");
-    report
+    Running::of(guest.args(["sh", "-ec", script, "sh"]).args(arguments)).finish().expect(0).stdout
 }

@@ -9,6 +9,7 @@ use quartet_agent::supervisor::Launch;
 use quartet_campaign::machine::placement::Placement;
 use quartet_campaign::process::{End, Output};
 
+use crate::direct::*;
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -104,7 +105,10 @@ fn peak_memory_is_the_workers_own() {
     peak(Launch { log_limit: 64 << 20, ..shell("head -c 16000000 /dev/zero") });
     let [small, large] = ["2", "4"].map(|mebibytes| peak(worker(&["touch", mebibytes])));
     assert!(large > small + (1 << 20), "{small} and {large}");
-    assert!(peak(launch(&["true"])) < 3 << 20);
+    let seen_from_inside = run(&launch(&["grep", "VmHWM", "/proc/self/status"]));
+    let own_kib: u64 = text(&seen_from_inside.stdout).split_whitespace().nth(1).unwrap().parse().unwrap();
+    let recorded = peak(launch(&["grep", "VmHWM", "/proc/self/status"]));
+    assert!(recorded < (own_kib + 1024) << 10, "{recorded} bytes recorded, but the worker saw {own_kib} KiB");
 }
 
 fn a_pinned_worker_sees_its_cpu() {

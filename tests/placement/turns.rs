@@ -6,6 +6,7 @@ use libtest_mimic::Trial;
 use quartet_agent::supervisor::Launch;
 use quartet_campaign::process::{End, TurnRule, Turns};
 
+use crate::direct::*;
 use crate::support::*;
 
 const POLITE: &str = "echo ready >&4; while read n <&3; do echo 1000 >&4; done";

@@ -3,7 +3,9 @@
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use crate::support;
+use rustix::fs::{XattrFlags, setxattr};
+
+use crate::direct;
 
 pub fn main(words: &[String]) -> ExitCode {
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -11,11 +13,21 @@ pub fn main(words: &[String]) -> ExitCode {
         ["repin", cpu] => {
             return if quartet_host::affinity::pin(&[cpu.parse().unwrap()]).is_ok() { 0 } else { 9 }.into();
         }
+        ["spin", cpu] => spin(cpu.parse().unwrap()),
+        ["mark-delegated"] => setxattr(".", "user.delegate", b"1", XattrFlags::empty()).unwrap(),
         ["pages"] => print_pages(),
-        ["agent", script] => drop(support::run(&support::shell(script))),
+        ["agent", script] => drop(direct::run(&direct::shell(script))),
         other => panic!("unknown job {other:?}"),
     }
     ExitCode::SUCCESS
+}
+
+fn spin(cpu: u32) -> ! {
+    quartet_host::affinity::pin(&[cpu]).unwrap();
+    eprintln!("spinning");
+    loop {
+        std::hint::spin_loop();
+    }
 }
 
 fn touch(mebibytes: usize) -> Vec<u8> {

@@ -10,6 +10,7 @@ mount -t cgroup2 cgroup /sys/fs/cgroup
 ln -s /proc/self/fd /dev/fd
 ln -s /proc/self/fd/1 /dev/stdout
 chmod 1777 /tmp
+hostname quartet-guest
 ip link set lo up
 
 exec 3>/dev/ttyS1 4>/dev/ttyS2 5>/dev/ttyS3

@@ -159,9 +159,11 @@ impl<'a> Runner<'a> {
 
     fn run_slot(&mut self, slot: &Slot) -> Result<()> {
         let _quiet = self.agent.machine.quiet()?;
-        let before = self.sensors.snapshot();
+        let last = slot.launches.last().context("the slot is empty")?;
+        let placement = &self.order.placements[*last as usize];
+        let before = self.sensors.snapshot(placement);
         let launched = self.launch_all(slot);
-        let after = self.sensors.snapshot();
+        let after = self.sensors.snapshot(placement);
         launched?;
         self.record(&Entry::Slot(Box::new(SlotEnded { slot: slot.index as usize, before, after })), [])
     }

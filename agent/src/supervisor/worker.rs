@@ -123,6 +123,7 @@ impl<'a> Worker<'a> {
             match child.started() {
                 Ok(Some(started)) => {
                     outcome.wall_ns = exit.monotonic_ns.saturating_sub(started.monotonic_ns);
+                    outcome.usage = exit.usage.since(&started.usage);
                     let (cpus_at_exit, visible_devices) = (exit.cpus, self.visible_devices);
                     outcome.placement.observed = Some(Observed { cpus_at_exit, visible_devices, ..started.observed });
                 }

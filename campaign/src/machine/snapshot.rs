@@ -46,7 +46,7 @@ pub struct Pressure {
 pub struct Instruments {
     /// When they were read.
     pub monotonic_ns: u64,
-    /// The lowest and highest among the measured CPUs.
+    /// The lowest and highest among the campaign's measured cores, or a sample of 16 of them.
     pub frequency_khz: Option<[u64; 2]>,
     pub temperatures_celsius: Option<BTreeMap<String, f64>>,
     pub thermal_throttles: Option<u64>,
@@ -115,7 +115,7 @@ impl CpuTime {
 }
 
 impl GpuReading {
-    fn disturbances(&self) -> impl Iterator<Item = String> {
+    pub fn disturbances(&self) -> impl Iterator<Item = String> {
         let shared = (self.foreign_processes > Some(0)).then(|| format!("other processes used {}", self.uuid));
         let reasons = self.throttle_reasons.iter().flatten();
         reasons.map(|reason| format!("{} was throttled ({reason})", self.uuid)).chain(shared)

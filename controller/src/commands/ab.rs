@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use quartet_campaign::machine::placement;
 use quartet_campaign::plan::{Metric, Sampling};
 use quartet_campaign::samples::Format;
 use serde_json::{Value, json};
 
-use crate::campaign::{self, Follower, Interrupt, Signals};
-use crate::evidence::Evidence;
+use crate::campaign;
 use crate::exit::{self, OrFailed};
-use crate::fleet::Fleet;
-use crate::freeze::{Freezer, Ready, Source};
+use crate::freeze::Source;
+use crate::rehearsal::Rehearsal;
 
 /// Enough launches in a block for its median to be steady, and few enough for the first look to come soon.
 const BLOCK: Duration = Duration::from_millis(100);
@@ -174,22 +173,9 @@ fn size(launch: Duration) -> (Sampling, bool) {
 
 /// Runs the plan's preflight alone, into a folder that is thrown away, and gives the length of a launch.
 async fn pilot(plan: &Value, args: &campaign::Args) -> exit::Result<Duration> {
-    let (source, fleet) = (Source::written(plan)?, Fleet::load(args.fleet.fleet.as_deref())?);
-    let output = args.output_dir.clone().unwrap_or_else(campaign::new_folder_name);
-    let freezer =
-        Freezer { source: &source, fleet: &fleet, hosts: args.fleet.hosts.as_ref(), output: &output, seed: 0 };
-    let Ready { mut plan, hosts, spare_cpus } = freezer.freeze().await?;
-    plan.slots.retain(|slot| slot.pair.is_none());
-    let (signals, folder) = (Signals::listen(Interrupt::Cancels)?, tempfile::tempdir()?);
-    let evidence = Evidence::create(folder.path(), plan, &source.text)?;
-    let cancelled = signals.cancelled();
-    Follower { hosts, signals, spare_cpus, detach: false, args: &args.follow }.follow(&evidence).await.or_failed()?;
-    let failures = evidence.unstarted().or_failed()?;
     // A host that fails alone fails again in the campaign, where the report shows it beside the others.
-    if failures.len() == evidence.plan.hosts.len() || *cancelled.borrow() {
-        return Err(anyhow!("{}", failures.join("\n"))).or_failed();
-    }
-    Ok(evidence.preflight_time().or_failed()? / 2)
+    let rehearsal = Rehearsal::run(plan, |slot| slot.pair.is_none(), args).await?;
+    Ok(rehearsal.evidence.preflight_time().or_failed()? / 2)
 }
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::lock::Lock;
 pub use self::recorder::Recorder;
+pub use self::replay::JOURNAL;
 
 const SOURCE: &str = "source.json";
 const PLAN: &str = "plan.json";
@@ -127,7 +128,7 @@ impl Evidence {
         Ok(rustix::fs::syncfs(fs::File::open(&self.folder)?)?)
     }
 
-    fn host_folder(&self, host: &str) -> PathBuf {
+    pub fn host_folder(&self, host: &str) -> PathBuf {
         self.folder.join(host_path(host))
     }
 

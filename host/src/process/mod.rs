@@ -1,5 +1,6 @@
 //! Starting, watching and reaping worker processes.
 
+mod exec;
 mod program;
 mod reaper;
 mod spawn;

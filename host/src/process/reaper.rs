@@ -148,6 +148,15 @@ fn children() -> Vec<Pid> {
     root.entries("proc", "").into_iter().filter_map(child).collect()
 }
 
+pub(super) fn own_usage() -> Usage {
+    // SAFETY: `rusage` is plain integers, and the pointer is to a live one.
+    convert(&unsafe {
+        let mut usage = zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    })
+}
+
 fn convert(usage: &libc::rusage) -> Usage {
     let nanoseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
     Usage {

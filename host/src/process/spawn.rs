@@ -1,27 +1,26 @@
 //! Forks a worker, places it, and executes its program.
 //!
-//! A real fork, unlike `posix_spawn`, keeps the parent's mapped code out of the worker's peak memory. The child reads
-//! the clock itself just before `exec`, so neither the fork nor the placing is timed.
+//! It is a real fork: under `posix_spawn` the worker's peak memory would start from the parent's. The child reads the
+//! clock itself just before `exec`, so neither the fork nor the placing is timed.
 #![allow(unsafe_code)]
 
-use std::convert::Infallible;
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use quartet_campaign::process::Observed;
+use quartet_campaign::process::{Observed, Usage};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Pid, Signal};
-use serde::{Deserialize, Serialize};
 
-use super::{Reaper, program};
+use super::exec::Exec;
+use super::{Reaper, program, reaper};
 use crate::cgroup::Cgroup;
 use crate::sandbox::Rules;
 use crate::sysroot::{Sysroot, field};
-use crate::{affinity, checked, clock, memory};
+use crate::{affinity, checked, memory};
 
 pub struct Spawn<'a> {
     pub argv: &'a [OsString],
@@ -47,25 +46,24 @@ pub struct Child {
 /// What a worker saw of itself just before `exec`.
 pub struct Started {
     pub observed: Observed,
+    /// What it had used by then, which is not the program's doing.
+    pub usage: Usage,
     pub monotonic_ns: u64,
 }
 
-/// What the child writes to a pipe that closes on `exec`. Nobody reads it until the child has ended.
-#[derive(Serialize, Deserialize)]
-enum Note {
-    Placed(Observed),
-    Executing { monotonic_ns: u64 },
-    Refused(String),
-    ExecFailed { errno: i32 },
-}
+/// The first thing that a child writes to its notebook, a pipe that closes on `exec`. Then come the time, and the error
+/// if `exec` fails, as native integers. Nobody reads them until the child has ended.
+type Prepared = Result<(Observed, Usage), String>;
 
 impl Spawn<'_> {
     /// The reaper vouches that this process has one thread, so the child may do more than a signal handler may.
     pub fn start(&self, _: &Reaper) -> io::Result<Child> {
         let program = program::find(self.argv, self.env, self.cwd)?;
-        let path = CStrings::new([program.as_os_str().as_bytes().to_vec()])?;
-        let argv = CStrings::new(self.argv.iter().map(|word| word.as_bytes().to_vec()))?;
-        let env = CStrings::new(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=')))?;
+        let exec = Exec::new(
+            program.as_os_str().as_bytes().to_vec(),
+            self.argv.iter().map(|word| word.as_bytes().to_vec()),
+            self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=')),
+        )?;
         let (notes, notebook) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let notebook = File::from(self.out_of_the_way(&notebook)?);
         let parent = process::getpid();
@@ -74,19 +72,14 @@ impl Spawn<'_> {
         if let Some(pid) = Pid::from_raw(forked) {
             return Ok(Child { pid, program, notes: notes.into() });
         }
-        let mut buffer = Vec::with_capacity(256);
-        let mut write = |note| {
-            buffer.clear();
-            postcard::to_io(&note, &mut buffer).ok().and_then(|bytes| (&notebook).write_all(bytes).ok());
+        let prepared: Prepared = match self.prepare(parent, in_cgroup) {
+            Ok(observed) => Ok((observed, reaper::own_usage())),
+            Err(error) => Err(error.to_string()),
         };
-        match self.prepare(parent, in_cgroup) {
-            Ok(observed) => {
-                write(Note::Placed(observed));
-                write(Note::Executing { monotonic_ns: clock::monotonic_ns() });
-                let Err(error) = execute(&path, &argv, &env);
-                write(Note::ExecFailed { errno: error.raw_os_error().unwrap_or_default() });
-            }
-            Err(error) => write(Note::Refused(error.to_string())),
+        let noted = postcard::to_stdvec(&prepared).is_ok_and(|note| (&notebook).write_all(&note).is_ok());
+        if noted && prepared.is_ok() {
+            let errno = exec.run(notebook.as_raw_fd()).raw_os_error().unwrap_or_default();
+            (&notebook).write_all(&errno.to_ne_bytes()).ok();
         }
         // SAFETY: ends the child without running the destructors of the parent's values.
         unsafe { libc::_exit(127) }
@@ -106,13 +99,13 @@ impl Spawn<'_> {
             .map_err(|error| io::Error::other(format!("cannot work in {}: {error}", self.cwd.display())))?;
         self.sandbox.map(Rules::enforce).transpose()?;
         self.arrange_descriptors()?;
-        super::reaper::restore_signals()?;
+        reaper::restore_signals()?;
         let memory_nodes = memory::bound_nodes().unwrap_or_default();
         Ok(Observed { cpus: affinity::current()?, memory_nodes, ..Observed::default() })
     }
 
     /// A copy of a descriptor, above the numbers that the worker's will take.
-    fn out_of_the_way(&self, descriptor: impl std::os::fd::AsFd) -> io::Result<std::os::fd::OwnedFd> {
+    fn out_of_the_way(&self, descriptor: impl AsFd) -> io::Result<OwnedFd> {
         Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, self.descriptors.len() as RawFd)?)
     }
 
@@ -152,17 +145,13 @@ impl Child {
     pub fn started(mut self) -> Result<Option<Started>, String> {
         let mut bytes = Vec::new();
         self.notes.read_to_end(&mut bytes).ok();
-        let (mut rest, mut observed, mut started_ns) = (&bytes[..], None, None);
-        while let Ok((note, after)) = postcard::take_from_bytes(rest) {
-            match note {
-                Note::Placed(placed) => observed = Some(placed),
-                Note::Executing { monotonic_ns } => started_ns = Some(monotonic_ns),
-                Note::Refused(why) => return Err(why),
-                Note::ExecFailed { errno } => return Err(program::explain(&self.program, errno)),
-            }
-            rest = after;
+        let Ok((prepared, rest)) = postcard::take_from_bytes::<Prepared>(&bytes) else { return Ok(None) };
+        let (observed, usage) = prepared?;
+        let Some((&time, rest)) = rest.split_first_chunk() else { return Ok(None) };
+        match rest.first_chunk() {
+            Some(&errno) => Err(program::explain(&self.program, i32::from_ne_bytes(errno))),
+            None => Ok(Some(Started { observed, usage, monotonic_ns: u64::from_ne_bytes(time) })),
         }
-        Ok(observed.zip(started_ns).map(|(observed, monotonic_ns)| Started { observed, monotonic_ns }))
     }
 }
 
@@ -182,25 +171,4 @@ fn fork(cgroup: Option<&Cgroup>) -> io::Result<(i32, bool)> {
     }
     // SAFETY: the process has one thread, so the child inherits no held lock.
     Ok((checked(unsafe { libc::fork() })?, false))
-}
-
-fn execute(path: &CStrings, argv: &CStrings, env: &CStrings) -> io::Result<Infallible> {
-    // SAFETY: each list ends in a null pointer, and owns the terminated strings that it points to.
-    unsafe { libc::execve(path.pointers[0], argv.pointers.as_ptr(), env.pointers.as_ptr()) };
-    Err(io::Error::last_os_error())
-}
-
-/// A list of strings as `execve` takes it.
-struct CStrings {
-    _strings: Vec<CString>,
-    pointers: Vec<*const libc::c_char>,
-}
-
-impl CStrings {
-    fn new(strings: impl IntoIterator<Item = Vec<u8>>) -> io::Result<Self> {
-        let strings = strings.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
-        let strings = strings.map_err(|_| io::Error::other("its command or environment holds a NUL character"))?;
-        let pointers = strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect();
-        Ok(Self { _strings: strings, pointers })
-    }
 }

@@ -1,13 +1,13 @@
-//! Short ways to start workers and to look at the machine.
+//! Short ways to start workers under a supervisor of the test's own, and to look at the machine.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use quartet_agent::supervisor::{Finished, Launch, Options, Supervisor};
 use quartet_campaign::machine::Facts;
 
-/// Long enough for an emulated guest on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::support::Running;
 
 pub fn launch(argv: &[&str]) -> Launch {
     Launch {
@@ -15,7 +15,7 @@ pub fn launch(argv: &[&str]) -> Launch {
         env: vec![("PATH".into(), "/usr/bin:/bin".into())],
         cwd: "/".into(),
         placement: Default::default(),
-        timeout: PATIENCE,
+        timeout: Duration::from_secs(120),
         memory_limit: None,
         log_limit: 1 << 20,
     }
@@ -58,28 +58,13 @@ pub fn has_cgroup() -> bool {
     quartet_host::cgroup::adopted().is_some()
 }
 
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(value) = attempt() {
-            return value;
-        }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+/// Keeps a CPU busy until it is dropped.
+pub fn neighbour(cpu: u32) -> Running {
+    let neighbour = Running::of(Command::new(this_binary()).args(["worker", "spin", &cpu.to_string()]));
+    neighbour.await_stderr("spinning");
+    neighbour
 }
 
-/// The process id that a worker writes to `file`.
-pub fn await_pid(file: &Path) -> u32 {
-    eventually("a worker has started", || std::fs::read_to_string(file).ok()?.strip_suffix('\n')?.parse().ok())
-}
-
-pub fn is_alive(pid: u32) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-#[track_caller]
-pub fn assert_contains(text: impl ToString, expected: &str) {
-    let text = text.to_string();
-    assert!(text.contains(expected), "expected {expected:?} in:\n{text}");
+pub fn in_guest() -> bool {
+    facts().hostname == "quartet-guest"
 }
