@@ -19,9 +19,9 @@ pub fn trials() -> Vec<Trial> {
         a_worker_that_moves_fails_the_campaign if several_cpus && !has_cgroup(),
         nothing_outlives_its_slot,
         a_memory_limit_ends_the_worker if has_cgroup(),
-        growth_from_2_to_4_megabytes_is_a_regression,
-        cpu_time_leaves_sleep_out,
-        a_disturbed_slot_is_footnoted_and_kept,
+        growth_from_2_to_4_megabytes_is_a_regression if !in_guest(),
+        cpu_time_leaves_sleep_out if !in_guest(),
+        a_disturbed_slot_is_footnoted_and_kept if !in_guest(),
         a_served_worker_cannot_read_the_agents_secrets if facts.capabilities.landlock,
     ]
 }

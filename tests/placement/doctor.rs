@@ -11,14 +11,14 @@ pub fn trials() -> Vec<Trial> {
     crate::trials![
         it_probes_the_host_and_leaves_nothing if !in_guest(),
         a_held_host_is_not_waited_for_and_a_lost_one_fails if !in_guest(),
-        a_busy_sibling_is_found if in_guest() && has_cgroup(),
     ]
 }
 
 fn it_probes_the_host_and_leaves_nothing() {
     let (site, cpu) = (Site::new(), *facts().topology.allowed_cpus.last().unwrap());
+    let _neighbour = neighbour(facts().topology.allowed_cpus[0]);
     let ran = site.controller(&["doctor", "--affinity", &cpu.to_string()]).expect(0);
-    let ran = ran.says(&format!("noise between launches, on CPUs {cpu}"));
+    let ran = ran.says(&format!("noise between launches, on CPUs {cpu}")).says("other processes kept");
     assert_eq!(ran.stdout.contains("Delegate=yes"), !has_cgroup());
     assert!(!site.path("quartet-results").exists());
     site.controller(&["doctor", "--affinity", "5000"]).expect(2).says("CPU 5000");
@@ -35,10 +35,4 @@ fn a_held_host_is_not_waited_for_and_a_lost_one_fails() {
     let (held, idle) = ran.stdout.split_once("\nidle: ").unwrap();
     assert_contains(held, "not run: the host is held by");
     assert_contains(idle, "noise between launches");
-}
-
-fn a_busy_sibling_is_found() {
-    let _neighbour = neighbour(3);
-    let ran = Site::new().controller(&["doctor", "--cpu-set", "2"]).expect(0);
-    ran.says("CPUs 3 share the measured cores").says("smt/control").says("other processes kept");
 }

@@ -108,7 +108,7 @@ fn peak_memory_is_the_workers_own() {
     let seen_from_inside = run(&launch(&["grep", "VmHWM", "/proc/self/status"]));
     let own_kib: u64 = text(&seen_from_inside.stdout).split_whitespace().nth(1).unwrap().parse().unwrap();
     let recorded = peak(launch(&["grep", "VmHWM", "/proc/self/status"]));
-    assert!(recorded < (own_kib + 1024) << 10, "{recorded} bytes recorded, but the worker saw {own_kib} KiB");
+    assert!(recorded < (own_kib + 512).max(2048) << 10, "{recorded} bytes recorded, but the worker saw {own_kib} KiB");
 }
 
 fn a_pinned_worker_sees_its_cpu() {

@@ -27,7 +27,7 @@ done
 echo "exec ${*@Q}" >"$root/command"
 (cd "$root" && find . | cpio --create --format=newc --quiet --owner=0:0) >"$scratch/initrd"
 
-timeout 600 qemu-system-x86_64 -accel tcg,thread=single -cpu max,vendor=GenuineIntel \
+timeout --foreground 600 qemu-system-x86_64 -accel tcg,thread=single -cpu max,vendor=GenuineIntel \
     -smp 8,sockets=2,cores=2,threads=2 -m 2G \
     -object memory-backend-ram,id=m0,size=1G -numa node,nodeid=0,cpus=0-3,memdev=m0 \
     -object memory-backend-ram,id=m1,size=1G -numa node,nodeid=1,cpus=4-7,memdev=m1 \

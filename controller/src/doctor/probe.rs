@@ -86,3 +86,28 @@ impl Probe {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use quartet_campaign::process::{Observed, Outcome};
+
+    use super::*;
+
+    #[test]
+    fn the_probes_own_work_is_no_load() {
+        let time = |cpus, busy_ms, steal_ms| Some(CpuTime { cpus, busy_ms, steal_ms });
+        let at = |seconds: u64| Snapshot {
+            monotonic_ns: seconds * 1_000_000_000,
+            measured_cpus: time(1, seconds * 900, seconds * 100),
+            smt_siblings: time(2, seconds * 500, 0),
+            all_cpus: time(8, seconds * 1400, seconds * 100),
+            ..Snapshot::default()
+        };
+        let mut outcome = Outcome { wall_ns: 1_000_000_000, ..Outcome::default() };
+        (outcome.usage.user_ns, outcome.placement.observed) = (900_000_000, Some(Observed::default()));
+        let launch = Launched { slot: 0, launch: 0, at: String::new(), outcome, turns: None, files: Vec::new() };
+
+        let probe = Probe::of(&[launch], &[SlotEnded { slot: 0, before: at(3), after: at(4) }]).unwrap();
+        assert_eq!([probe.foreign_cpus, probe.sibling_share, probe.steal_share], [0.5, 0.25, 0.1].map(Some));
+    }
+}
