@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -15,6 +16,8 @@ use crate::sysroot::{Sysroot, field};
 const NAMED: &str = "QUARTET_CGROUP";
 /// A worker's cgroup is named with this, its supervisor's process id and the time.
 const WORKER: &str = "worker-";
+/// Where the agent itself lives, with the controller that started it if that is in the subtree too.
+const LEAF: &str = "quartet-agent";
 
 static ADOPTED: OnceLock<PathBuf> = OnceLock::new();
 
@@ -25,9 +28,12 @@ pub fn adopt() -> io::Result<()> {
         io::Error::other(format!("{} is not a cgroup v2 folder; correct or unset {NAMED}", subtree.display()))
     })?;
     // A cgroup that holds a process cannot pass controllers to its children.
-    let leaf = subtree.join("agent");
+    let leaf = subtree.join(LEAF);
     fs::create_dir_all(&leaf).map_err(|error| failed("create", &leaf, error))?;
     write(&leaf, "cgroup.procs", "0")?;
+    for parent in members(&subtree).into_iter().filter(|&member| member == parent_id()) {
+        write(&leaf, "cgroup.procs", &parent.to_string())?;
+    }
     for controller in offered.iter().filter(|name| ["cpuset", "memory"].contains(&name.as_str())) {
         write(&subtree, "cgroup.subtree_control", &format!("+{controller}"))?;
     }
@@ -61,6 +67,10 @@ fn controllers(cgroup: &Path) -> Option<Vec<String>> {
     Some(Sysroot(cgroup).text("cgroup.controllers")?.split_whitespace().map(String::from).collect())
 }
 
+fn members(cgroup: &Path) -> Vec<u32> {
+    Sysroot(cgroup).text("cgroup.procs").unwrap_or_default().lines().filter_map(|line| line.parse().ok()).collect()
+}
+
 /// Being able to write to a cgroup, as root always is, does not make it ours.
 fn offered() -> Option<PathBuf> {
     if let Some(named) = std::env::var_os(NAMED).filter(|named| !named.is_empty()) {
@@ -68,11 +78,15 @@ fn offered() -> Option<PathBuf> {
     }
     let root = Sysroot::live();
     let own = root.path(&own_cgroup(root, None)?);
+    if own.ends_with(LEAF) {
+        // An earlier agent of the same controller has adopted it.
+        return own.parent().map(Path::to_owned);
+    }
     let marked = |attribute: &str| rustix::fs::getxattr(&own, attribute, &mut [0u8; 8]).is_ok();
     let user = rustix::process::geteuid().as_raw();
     let owned = |folder: &Path| folder.metadata().is_ok_and(|metadata| metadata.uid() == user);
     let handed_over = user != 0 && owned(&own) && !own.parent().is_some_and(owned);
-    let alone = Sysroot(&own).number("cgroup.procs") == Some(std::process::id());
+    let alone = members(&own).iter().all(|member| [std::process::id(), parent_id()].contains(member));
     let writable = rustix::fs::access(&own, rustix::fs::Access::WRITE_OK).is_ok();
     ((marked("user.delegate") || marked("trusted.delegate") || handed_over) && alone && writable).then_some(own)
 }

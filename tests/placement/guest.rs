@@ -33,11 +33,13 @@ fn with_a_cgroup() {
 fn only_a_delegated_cgroup_is_taken() {
     let alone = |user| format!(r#"sh -c 'echo $$ >cgroup.procs; exec su {user} -c "exec {AGENT} inspect"'"#);
     let mark = format!("{} worker mark-delegated", this_binary());
-    let steps = [SERVICE, &alone("root"), DELEGATE, &alone("bench"), &mark, &alone("root"), "echo $$ >cgroup.procs"];
-    let report = in_a_guest(&format!("{}; {}", steps.join("; "), alone("root")), &[]);
+    let shared = format!("echo $$ >cgroup.procs; sleep 600 & {}; kill $!; wait", alone("root"));
+    let with_its_parent = format!("{AGENT} stdio || true; {AGENT} inspect; grep -q quartet-agent /proc/$$/cgroup");
+    let steps = [SERVICE, &alone("root"), DELEGATE, &alone("bench"), &mark, &alone("root"), &shared, &with_its_parent];
+    let report = in_a_guest(&steps.join("; "), &[]);
     let modes = report.lines().filter_map(|line| line.strip_prefix("Containment")?.split_whitespace().next());
-    // Root's right to write is no delegation; ownership and the mark are; a shared cgroup is nobody's.
-    assert_eq!(Vec::from_iter(modes), ["subreaper", "cgroup", "cgroup", "subreaper"]);
+    // Root's right to write is no delegation; ownership and the mark are; only the agent's parent may share it.
+    assert_eq!(Vec::from_iter(modes), ["subreaper", "cgroup", "cgroup", "subreaper", "cgroup"]);
 }
 
 /// `script` is given the command that runs the suite. The tests that need this guest must not be ignored there.

@@ -154,7 +154,7 @@ fn cgroup(facts: &Facts) -> Finding {
     let Some(controllers) = &facts.capabilities.cgroup_controllers else {
         return problem(
             "none is delegated, so memory limits are refused; a subreaper still contains workers",
-            "start the agent with Delegate=yes: systemd-run --user --scope -p Delegate=yes agent ...",
+            "put `systemd-run --user --scope -p Delegate=yes` before `agent serve` or a local `controller`",
         );
     };
     let missing =

@@ -1,7 +1,8 @@
 //! The noise probe: an ordinary calibration of a shell loop, and what its journal shows.
 
-use quartet_campaign::journal::{Ending, Entry, Launched, SlotEnded};
+use quartet_campaign::journal::{Ending, Entry, SlotEnded};
 use quartet_campaign::machine::{CpuTime, Snapshot, placement};
+use quartet_campaign::process::Outcome;
 use quartet_campaign::statistics::describe::robust_deviation;
 use serde_json::{Value, json};
 
@@ -47,7 +48,7 @@ impl Probe {
         let (mut launches, mut slots) = (Vec::new(), Vec::new());
         for line in journal.lines() {
             match serde_json::from_str(line).ok()? {
-                Entry::Launch(launched) => launches.push(*launched),
+                Entry::Launch(launched) => launches.push(launched.outcome),
                 Entry::Slot(slot) => slots.push(*slot),
                 Entry::Ended(Ending::Complete) => return Self::of(&launches, &slots),
                 Entry::Started(_) | Entry::Ended(_) => {}
@@ -56,11 +57,11 @@ impl Probe {
         None
     }
 
-    fn of(launches: &[Launched], slots: &[SlotEnded]) -> Option<Self> {
-        let cpus = launches.first()?.outcome.placement.observed.clone()?.cpus;
+    fn of(launches: &[Outcome], slots: &[SlotEnded]) -> Option<Self> {
+        let cpus = launches.first()?.placement.observed.clone()?.cpus;
         let (first, last) = (&slots.first()?.before, &slots.last()?.after);
-        let log_times = Vec::from_iter(launches.iter().map(|launch| (launch.outcome.wall_ns.max(1) as f64).ln()));
-        let own_ms: f64 = launches.iter().map(|launch| launch.outcome.usage.cpu_ns() as f64 / 1e6).sum();
+        let log_times = Vec::from_iter(launches.iter().map(|launch| (launch.wall_ns.max(1) as f64).ln()));
+        let own_ms: f64 = launches.iter().map(|launch| launch.usage.cpu_ns() as f64 / 1e6).sum();
         let length_ms =
             |slot: &SlotEnded| slot.after.monotonic_ns.saturating_sub(slot.before.monotonic_ns) as f64 / 1e6;
         let elapsed_ms: f64 = slots.iter().map(length_ms).sum();
@@ -89,7 +90,7 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use quartet_campaign::process::{Observed, Outcome};
+    use quartet_campaign::process::Observed;
 
     use super::*;
 
@@ -105,9 +106,8 @@ mod tests {
         };
         let mut outcome = Outcome { wall_ns: 1_000_000_000, ..Outcome::default() };
         (outcome.usage.user_ns, outcome.placement.observed) = (900_000_000, Some(Observed::default()));
-        let launch = Launched { slot: 0, launch: 0, at: String::new(), outcome, turns: None, files: Vec::new() };
 
-        let probe = Probe::of(&[launch], &[SlotEnded { slot: 0, before: at(3), after: at(4) }]).unwrap();
+        let probe = Probe::of(&[outcome], &[SlotEnded { slot: 0, before: at(3), after: at(4) }]).unwrap();
         assert_eq!([probe.foreign_cpus, probe.sibling_share, probe.steal_share], [0.5, 0.25, 0.1].map(Some));
     }
 }
