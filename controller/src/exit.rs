@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
 use quartet_campaign::report::{Report, Verdict};
@@ -23,7 +23,7 @@ pub struct Exit {
     pub status: String,
     pub exit_code: u8,
     pub verdict: Option<Verdict>,
-    pub paths: BTreeMap<&'static str, PathBuf>,
+    pub paths: BTreeMap<&'static str, String>,
     pub error: Option<String>,
     /// The result, for stdout.
     #[serde(skip)]
@@ -73,9 +73,9 @@ impl Exit {
     /// Lists the evidence folder, and those of its files that exist.
     pub fn with_evidence(mut self, folder: &Path) -> Self {
         let files = [("plan", "plan.json"), ("report", "report.json"), ("html", "report.html")];
-        self.paths
-            .extend(files.map(|(key, name)| (key, folder.join(name))).into_iter().filter(|(_, path)| path.exists()));
-        self.paths.insert("output_dir", folder.to_owned());
+        let files = files.map(|(key, name)| (key, folder.join(name))).into_iter().filter(|(_, path)| path.exists());
+        let paths = files.chain([("output_dir", folder.to_owned())]);
+        self.paths.extend(paths.map(|(key, path)| (key, path.display().to_string())));
         self
     }
 

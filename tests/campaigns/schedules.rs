@@ -113,8 +113,8 @@ fn a_wall_pair_alternates_its_launches_and_prepares_each() {
     let mut plan = fixed_plan();
     plan["schedule"] = json!("sequential");
     plan["configurations"] = json!([{
-        "name": "wall", "command": ["{stage}/bench", "/dev/null"], "sampling": {"warmups": 1, "rounds": 2},
-        "prepare": ["sh", "-c", format!("printf . >> {}", site.at("order"))],
+        "name": "wall", "command": ["{stage}/bench", "prepared/result"], "sampling": {"warmups": 1, "rounds": 2},
+        "prepare": ["sh", "-c", format!("mkdir prepared && printf . >> {}", site.at("order"))],
     }]);
     let ran = site.submit(&plan, &[]);
     assert!(matches!(ran.code, Some(0 | 1 | 3)), "{ran:?}");

@@ -172,9 +172,10 @@ impl<'a> Runner<'a> {
         let alone = slot.launches.len() - if slot.turns.is_some() { 2 } else { 0 };
         for index in 0..alone {
             carry_on(self.campaign)?;
-            let (launch, at) = (self.workspace.prepare(0, slot.launches[index]).map_err(stored)?, now());
+            let seat = if slot.turns.is_some() { index % 2 } else { 0 };
+            let (launch, at) = (self.workspace.prepare(seat, slot.launches[index]).map_err(stored)?, now());
             let finished = self.supervisor.run(&launch)?;
-            self.finish(slot, index, 0, at, finished, None)?;
+            self.finish(slot, index, seat, at, finished, None)?;
         }
         if let Some(rule) = slot.turns {
             carry_on(self.campaign)?;

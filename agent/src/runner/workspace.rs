@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quartet_campaign::journal::{LOADED, MAX_LOG_BYTES, MAX_OUTPUT_BYTES, MAX_OUTPUT_FILES, OUTPUT};
+use quartet_proto::Command;
 use walkdir::WalkDir;
 
 use super::{Order, environment, loads};
@@ -28,6 +29,7 @@ struct Seat {
     work: PathBuf,
     output: PathBuf,
     scratch: PathBuf,
+    is_prepared: bool,
 }
 
 impl Seat {
@@ -43,10 +45,16 @@ impl<'a> Workspace<'a> {
             work: seat.join("work"),
             output: seat.join("output"),
             scratch: seat.join("scratch"),
+            is_prepared: false,
         });
         let workspace = Self { order, seats, caches: root.join("cache") };
         workspace.folders().iter().try_for_each(fs::create_dir_all)?;
+        order.job.commands.iter().try_for_each(|command| fs::create_dir_all(workspace.cache(command)))?;
         Ok(workspace)
+    }
+
+    fn cache(&self, command: &Command) -> PathBuf {
+        self.caches.join(format!("{:05}", command.cache))
     }
 
     /// All that a worker may use inside the agent's state folder.
@@ -55,8 +63,12 @@ impl<'a> Workspace<'a> {
         own.chain(self.order.payloads.trees.iter().map(Tree::root)).collect()
     }
 
-    pub fn prepare(&self, seat: usize, command: u32) -> io::Result<Launch> {
-        self.seats[seat].folders().into_iter().try_for_each(|folder| empty(folder))?;
+    pub fn prepare(&mut self, seat: usize, command: u32) -> io::Result<Launch> {
+        let Seat { work, output, scratch, is_prepared } = &mut self.seats[seat];
+        if !std::mem::replace(is_prepared, self.order.job.commands[command as usize].prepares) {
+            empty(work)?;
+        }
+        empty(output).and(empty(scratch))?;
         Ok(self.launch(seat, command))
     }
 
@@ -68,7 +80,7 @@ impl<'a> Workspace<'a> {
                 "output" => seat.output.join("result.json"),
                 "output_dir" => seat.output.clone(),
                 "scratch" => seat.scratch.clone(),
-                "cache" => self.caches.join(format!("{:05}", command.cache)),
+                "cache" => self.cache(command),
                 tree => self.order.payloads.trees[*command.trees.get(tree)? as usize].root(),
             };
             Some(path.display().to_string())

@@ -47,22 +47,28 @@ impl Slot {
 
 impl Frozen {
     /// A slot's processes, in order. Under `paired` the last two are alive together.
-    pub fn launches(&self, slot: &Slot) -> Vec<Launch> {
+    pub fn launches(&self, slot: &Slot) -> impl Iterator<Item = Launch> {
+        (0..).map_while(|index| self.launch(slot, index))
+    }
+
+    pub fn launch(&self, slot: &Slot, index: usize) -> Option<Launch> {
         let configuration = &self.configurations[slot.configuration];
-        let roles = match (slot.pair, configuration.sampling) {
-            (None, _) => vec![Role::Preflight],
-            (Some(_), None) => vec![Role::Measure],
-            (Some(_), Some(sampling)) => {
-                [vec![Role::Warmup; sampling.warmups as usize], vec![Role::Measure; sampling.rounds as usize]].concat()
-            }
+        let sides = slot.order.len();
+        // Each worker follows its own preparation, except that two who take turns are both prepared first.
+        let (worker, is_preparation) = match (&configuration.prepare, &self.turns) {
+            (None, _) => (index, false),
+            (Some(_), None) => (index / 2, index.is_multiple_of(2)),
+            (Some(_), Some(_)) => (index.checked_sub(sides).unwrap_or(index), index < sides),
         };
-        let each_side = |role| slot.order.iter().map(move |&side| Launch { side, role });
-        let workers = roles.into_iter().flat_map(each_side);
-        match (&configuration.prepare, &self.turns) {
-            (None, _) => workers.collect(),
-            (Some(_), None) => workers.flat_map(|worker| [Launch { role: Role::Prepare, ..worker }, worker]).collect(),
-            (Some(_), Some(_)) => each_side(Role::Prepare).chain(workers).collect(),
-        }
+        let sampling = configuration.sampling.filter(|_| slot.pair.is_some());
+        let (warmups, rounds) = sampling.map_or((0, 1), |it| (it.warmups as usize, it.rounds as usize));
+        let role = match worker.checked_div(sides).filter(|&round| round < warmups + rounds)? {
+            _ if is_preparation => Role::Prepare,
+            _ if slot.pair.is_none() => Role::Preflight,
+            round if round < warmups => Role::Warmup,
+            _ => Role::Measure,
+        };
+        Some(Launch { side: slot.order[worker % sides], role })
     }
 }
 

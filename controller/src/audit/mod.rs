@@ -44,7 +44,6 @@ pub struct Audit<'a> {
 /// A slot whose closing entry has not come yet.
 struct OpenSlot {
     index: usize,
-    launches: Vec<Launch>,
     seen: usize,
     readings: Vec<(Side, Reading)>,
     cpu_ns: u64,
@@ -86,13 +85,13 @@ impl<'a> Audit<'a> {
         let slot = slot.filter(|_| launched.slot >= self.next_slot).with_context(misplaced)?;
         let mut open = self.open.take().unwrap_or_else(|| OpenSlot {
             index: launched.slot,
-            launches: self.plan.launches(slot),
+
             seen: 0,
             readings: Vec::new(),
             cpu_ns: 0,
         });
         let is_next = (open.index, open.seen) == (launched.slot, launched.launch);
-        let launch = *open.launches.get(open.seen).filter(|_| is_next).with_context(misplaced)?;
+        let launch = self.plan.launch(slot, open.seen).filter(|_| is_next).with_context(misplaced)?;
         open.seen += 1;
         open.cpu_ns = open.cpu_ns.saturating_add(launched.outcome.usage.cpu_ns());
         // A launch is cancelled for a reason that is recorded elsewhere.
@@ -157,7 +156,8 @@ impl<'a> Audit<'a> {
     }
 
     fn close_slot(&mut self, ended: &SlotEnded) -> Result<()> {
-        let open = self.open.take().filter(|open| open.index == ended.slot && open.seen == open.launches.len());
+        let is_whole = |open: &OpenSlot| self.plan.launch(&self.plan.slots[open.index], open.seen).is_none();
+        let open = self.open.take().filter(|open| open.index == ended.slot && is_whole(open));
         let open = open.with_context(|| format!("slot {} ends before its launches do", ended.slot))?;
         let slot = &self.plan.slots[open.index];
         self.next_slot = open.index + 1;

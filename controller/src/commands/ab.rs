@@ -111,7 +111,7 @@ impl Args {
             "format": self.format,
             "metric": self.metric,
             "sampling": is_wall.then_some(Sampling { warmups: 0, rounds: 1 }),
-            "cwd": if is_staged { "{stage}".into() } else { std::env::current_dir()? },
+            "cwd": if is_staged { "{stage}" } else { "." },
             "inherit_env": is_local.then_some("all"),
         });
         if let (Value::Object(keys), Value::Object(placement)) = (&mut configuration, json!(self.placement)) {

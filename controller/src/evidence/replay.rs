@@ -82,8 +82,7 @@ pub fn launch_folder(plan: &Frozen, entry: &Entry) -> Result<PathBuf> {
     let locate = || {
         let Entry::Launch(launched) = entry else { return None };
         let slot = plan.slots.get(launched.slot)?;
-        let (name, side) =
-            (&plan.configurations[slot.configuration].name, plan.launches(slot).get(launched.launch)?.side);
+        let (name, side) = (&plan.configurations[slot.configuration].name, plan.launch(slot, launched.launch)?.side);
         Some(format!("{:04}-{name}/{:02}-{side}", launched.slot, launched.launch).into())
     };
     locate().context("a launch is not in the schedule")

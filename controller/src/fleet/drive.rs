@@ -168,8 +168,13 @@ impl Driver<'_> {
             },
         };
         let description = self.campaign.evidence.description();
-        let job =
-            Job { id: self.id.clone(), description, pinned, followed: !self.campaign.detach, ..job::build(plan, host) };
+        let job = || Job {
+            id: self.id.clone(),
+            description,
+            pinned,
+            followed: !self.campaign.detach,
+            ..job::build(plan, host)
+        };
         let trees: Vec<_> = job::trees(plan, host).into_iter().map(|index| &plan.payloads[index]).collect();
         upload::submit(&mut self.link, job, &trees, |bytes| self.campaign.progress.sending(&self.member.name, bytes))
             .await?;

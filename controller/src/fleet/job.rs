@@ -43,7 +43,7 @@ pub fn build(plan: &Frozen, host: &Host) -> Job {
                 job.commands.len() as u32 - 1
             })
         };
-        let launches = plan.launches(slot).into_iter().map(number).collect();
+        let launches = plan.launches(slot).map(number).collect();
         let pause_ms = if slot.window == window { 0 } else { (plan.window_pause_seconds * 1e3) as u64 };
         let turns = plan.turns.map(|rule| if slot.pair.is_some() { rule } else { PREFLIGHT_TURNS }.into());
         job.slots.push(proto::Slot { index: index as u32, group: slot.group(), pause_ms, launches, turns });
@@ -80,6 +80,7 @@ fn worker(plan: &Frozen, host: &Host, trees: &[usize], slot: &Slot, Launch { sid
         placement: Some((&configuration.placement).into()),
         timeout_ms: (plan.worker_timeout_seconds * 1e3).ceil() as u64,
         memory_limit_bytes: configuration.memory_limit_bytes,
+        prepares: role == Role::Prepare,
         whole_stdout: role != Role::Prepare && crate::formats::reads_stdout(configuration.format),
         trace_loads: role == Role::Preflight && host.stages.contains_key(&side),
         ..command(configuration, side, argv.clone())

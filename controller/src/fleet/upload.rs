@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quartet_campaign::frozen::Payload;
@@ -14,22 +15,42 @@ use tonic::Status;
 
 use super::Link;
 
-/// Each upload holds a few megabytes of buffers, however many hosts there are.
-static UPLOADS: Semaphore = Semaphore::const_new(16);
+/// An offer holds a payload's listing and an upload its buffers, so their number is bounded, whatever the fleet's size.
+static TRANSFERS: Semaphore = Semaphore::const_new(16);
+/// An agent that takes longer over an offer has read it, and is busy with a slot or with hashing.
+const OFFER_TIME: Duration = Duration::from_secs(2);
 
 /// `trees` are the payloads behind the job's. `sending` is told the size of an upload.
-pub async fn submit(link: &mut Link, job: Job, trees: &[&Payload], sending: impl Fn(u64)) -> Result<(), Status> {
+pub async fn submit(
+    link: &mut Link,
+    job: impl FnOnce() -> Job,
+    trees: &[&Payload],
+    sending: impl Fn(u64),
+) -> Result<(), Status> {
+    let permit = TRANSFERS.acquire().await;
     let (requests, stream) = mpsc::channel(2);
-    let _ = requests.send(SubmitRequest { part: Some(submit_request::Part::Job(job)) }).await;
-    let mut replies = link.client.submit(ReceiverStream::new(stream)).await?.into_inner();
+    let _ = requests.send(SubmitRequest { part: Some(submit_request::Part::Job(job())) }).await;
+    let offer = async {
+        let mut replies = link.client.submit(ReceiverStream::new(stream)).await?.into_inner();
+        Ok::<_, Status>((replies.message().await?, replies))
+    };
+    let make_way = async move {
+        tokio::time::sleep(OFFER_TIME).await;
+        drop(permit);
+        std::future::pending().await
+    };
+    let (first, mut replies) = tokio::select! {
+        answered = offer => answered?,
+        never = make_way => never,
+    };
     let part = |reply: Option<SubmitReply>| reply.and_then(|reply| reply.part);
     let broken = || Status::unavailable("the agent broke off the upload");
-    let Part::Missing(missing) = part(replies.message().await?).ok_or_else(broken)? else { return Ok(()) };
+    let Part::Missing(missing) = part(first).ok_or_else(broken)? else { return Ok(()) };
     let files = locate(&missing, trees)
         .ok_or_else(|| Status::invalid_argument("the agent asked for a file that is not in the plan"))?;
     let upload = async {
         if !files.is_empty() {
-            let _permit = UPLOADS.acquire().await;
+            let _permit = TRANSFERS.acquire().await;
             sending(files.iter().map(|(_, size)| size).sum());
             let requests = requests.clone();
             let sent = tokio::task::spawn_blocking(move || send(&files, &requests)).await;

@@ -8,7 +8,7 @@ mod stages;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use quartet_campaign::frozen::{Frozen, Host};
 use quartet_campaign::machine::placement;
 use quartet_campaign::plan::{Plan, PlanError};
@@ -83,6 +83,7 @@ impl Freezer<'_> {
 
     async fn try_to_freeze(&self) -> Result<Ready> {
         let Source { plan, folder, .. } = self.source;
+        ensure!(folder.to_str().is_some(), "the name of the folder {folder:?} is not UTF-8; work from another");
         plan.validate(self.fleet.file.is_none())?;
         let mut frozen = Frozen::outline(plan, folder, self.seed)?;
         add_format_flags(&mut frozen);
