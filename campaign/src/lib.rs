@@ -8,6 +8,7 @@ pub mod names;
 pub mod plan;
 pub mod process;
 pub mod program;
+pub mod qualification;
 pub mod report;
 pub mod samples;
 pub mod selector;

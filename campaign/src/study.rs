@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::qualification::Criteria;
 use crate::samples::{Direction, Measurement, RowId, Skipped, Unit, Work};
 use crate::spelling::spelled_as_in_json;
 use crate::statistics::describe::median;
@@ -51,6 +52,8 @@ spelled_as_in_json!(Side, Mode, Status);
 pub struct Study {
     pub mode: Mode,
     pub rule: Rule,
+    /// In a qualification, these judge the rows instead of `rule`.
+    pub criteria: Option<Criteria>,
     pub status: Status,
     /// The frozen number of host-and-configuration pairs, however many of them ran.
     pub host_configurations: usize,
@@ -72,6 +75,7 @@ impl Study {
         Self {
             mode,
             rule,
+            criteria: None,
             status: Status::Complete,
             host_configurations,
             loose: false,

@@ -11,6 +11,7 @@ mod fleet;
 pub mod formats;
 mod freeze;
 mod progress;
+mod qualify;
 mod rehearsal;
 pub mod render;
 mod text;
@@ -65,6 +66,12 @@ Examples:
         #[command(flatten)]
         args: campaign::Args,
     },
+    /// Run the formal step matrix on every host, and say which qualify
+    #[command(after_help = "\
+Examples:
+  controller qualify --fleet fleet.toml --device cpu --output-dir known-good
+  controller qualify --fleet fleet.toml --device cpu --reference known-good")]
+    Qualify(Box<qualify::Args>),
     /// Follow a started campaign to its verdict. Ctrl-C only stops following
     Attach {
         #[command(flatten)]
@@ -126,6 +133,7 @@ async fn run(command: Command) -> exit::Result {
     match command {
         Command::Ab(args) => ab::run(&args).await,
         Command::Submit { plan, args } => campaign::submit(&freeze::Source::read(&plan)?, &args).await,
+        Command::Qualify(args) => qualify::run(&args).await,
         Command::Attach { args, follow } => attach::attach(&args, &follow).await,
         Command::Status(args) => attach::status(&args).await,
         Command::Cancel(args) => attach::cancel(&args).await,

@@ -4,6 +4,7 @@ mod matrix;
 mod ownership;
 mod packs;
 mod providers;
+mod qualification;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -17,7 +18,7 @@ use support::{Ran, Running, SOLVERS, Site};
 const BRIEF: &str = "--max-steps 100 --repeats 3";
 
 fn main() -> ExitCode {
-    let suites = [matrix::trials, ownership::trials, packs::trials, providers::trials];
+    let suites = [matrix::trials, ownership::trials, packs::trials, providers::trials, qualification::trials];
     libtest_mimic::run(&Arguments::from_args(), suites.iter().flat_map(|trials| trials()).collect()).exit_code()
 }
 

@@ -14,6 +14,7 @@ pub use self::slots::{Launch, Role, Slot};
 use crate::digest::{Digest, Hasher};
 use crate::plan::{Plan, PlanError};
 use crate::process::TurnRule;
+use crate::qualification::Criteria;
 use crate::statistics::{Rule, Schedule};
 use crate::study::{Mode, Side};
 
@@ -25,6 +26,8 @@ pub struct Frozen {
     pub format_version: u32,
     pub mode: Mode,
     pub rule: Rule,
+    /// What a qualification holds its hosts to.
+    pub criteria: Option<Criteria>,
     /// Seeds the coins in `slots`.
     pub seed: u32,
     pub turns: Option<TurnRule>,
@@ -119,6 +122,7 @@ impl Frozen {
             format_version: FORMAT_VERSION,
             mode: plan.mode(),
             rule: Rule::new(plan.schedule, plan.budget.unwrap_or(0.05), plan.early_look),
+            criteria: None,
             seed: plan.seed.unwrap_or(seed),
             turns: (plan.schedule == Schedule::Paired).then(|| plan.turns.unwrap_or_default()),
             require_same_rows: plan.require_same_rows,

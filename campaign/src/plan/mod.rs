@@ -15,6 +15,7 @@ pub use self::validate::starts_with_placeholder;
 use crate::digest::Digest;
 use crate::machine::placement;
 use crate::process::TurnRule;
+use crate::qualification;
 use crate::samples::Format;
 use crate::statistics::Schedule;
 use crate::study::{Mode, Side};
@@ -44,6 +45,8 @@ pub struct Plan {
     pub seed: Option<u32>,
     /// How the two processes of a `paired` schedule take turns.
     pub turns: Option<TurnRule>,
+    /// What a host must meet in a qualification.
+    pub qualification: Option<qualification::Request>,
     /// What each side runs from: `baseline` and `current`.
     #[serde(default)]
     pub stages: BTreeMap<Side, Stage>,

@@ -12,6 +12,7 @@ pub use calibration::Noise;
 pub use fleet::FleetRow;
 pub use row::{Medians, Outcome, PairInterval, Row, SideSummary};
 
+use crate::qualification::{self, HostStanding};
 use crate::samples::{RowId, Skipped};
 pub use crate::statistics::Verdict;
 use crate::statistics::{Rule, Schedule, TAIL};
@@ -54,6 +55,8 @@ pub struct HostReport {
     pub verdict: Verdict,
     pub failure: Option<String>,
     pub configurations: Vec<ConfigurationReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qualification: Option<HostStanding>,
 }
 
 /// What a configuration has to say besides its rows.
@@ -68,11 +71,13 @@ pub struct ConfigurationReport {
 
 impl Report {
     pub fn of(study: &Study) -> Self {
-        let cases = rows(study, |configuration| &configuration.series);
+        let mut cases = rows(study, |configuration| &configuration.series);
+        let standings = study.criteria.as_ref().map(|criteria| qualification::judge(study, criteria, &mut cases));
+        let (compares, mut standings) = (standings.is_none(), standings.into_iter().flatten());
         let mut rest = cases.as_slice();
         let hosts = Vec::from_iter(study.hosts.iter().map(|host| {
             let count = host.configurations.iter().map(|configuration| configuration.series.len()).sum();
-            HostReport::of(host, rest.split_off(..count).unwrap_or_default())
+            HostReport::of(host, rest.split_off(..count).unwrap_or_default(), standings.next())
         }));
         let whole = study.status == Status::Complete && study.configurations().count() >= study.host_configurations;
         let rule = &study.rule;
@@ -82,7 +87,7 @@ impl Report {
             status: study.status,
             mode: study.mode,
             rule: rule.clone(),
-            bootstrap: (rule.schedule == Schedule::Balanced).then(|| Bootstrap {
+            bootstrap: (compares && rule.schedule == Schedule::Balanced).then(|| Bootstrap {
                 confidence: 1.0 - 2.0 * TAIL,
                 method: "artifact blocks, then rounds; percentile median ratio".to_owned(),
                 resamples: rule.resamples,
@@ -90,9 +95,9 @@ impl Report {
             }),
             plan_sha256: study.plan_sha256.clone(),
             observations: rows(study, |configuration| &configuration.observed),
-            fleet: fleet::summarise(&cases),
-            advice: advice::advise(study, &cases),
-            notes: advice::notes(study, &cases),
+            fleet: if compares { fleet::summarise(&cases) } else { Vec::new() },
+            advice: if compares { advice::advise(study, &cases) } else { Vec::new() },
+            notes: if compares { advice::notes(study, &cases) } else { study.notes.clone() },
             hosts,
             cases,
         }
@@ -100,8 +105,10 @@ impl Report {
 }
 
 impl HostReport {
-    fn of(host: &HostStudy, rows: &[Row]) -> Self {
-        let whole = host.failure.is_none() && host.configurations.iter().all(|each| !each.series.is_empty());
+    fn of(host: &HostStudy, rows: &[Row], qualification: Option<HostStanding>) -> Self {
+        let whole = host.failure.is_none()
+            && host.configurations.iter().all(|each| !each.series.is_empty())
+            && qualification.iter().all(|standing| standing.gaps.is_empty());
         let describe = |configuration: &ConfigurationStudy| ConfigurationReport {
             name: configuration.name.clone(),
             skipped: configuration.skipped.clone(),
@@ -114,6 +121,7 @@ impl HostReport {
             verdict: combine(rows.iter().map(|row| row.outcome.campaign_verdict()), whole),
             failure: host.failure.clone(),
             configurations: host.configurations.iter().map(describe).collect(),
+            qualification,
         }
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::calibration::Noise;
+use crate::qualification::RowStanding;
 use crate::samples::{Direction, RowId, Unit, Work};
 use crate::statistics::describe::{mean, median, variance};
 use crate::statistics::student::LogRatio;
@@ -73,6 +74,8 @@ pub struct Row {
     pub disturbed_blocks: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Noise>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qualification: Option<RowStanding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -240,6 +243,7 @@ impl Row {
             mean_log_ratio: paired.then(|| mean(&log_ratios)),
             pair_deviation: paired.then(|| variance(&log_ratios).sqrt()),
             conditional_pairs: place.conditional_pairs(log_ratios.len()),
+            qualification: None,
             disturbed_blocks: blocks
                 .into_iter()
                 .flatten()

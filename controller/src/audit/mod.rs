@@ -215,6 +215,7 @@ impl<'a> Audit<'a> {
 /// What a study says of the plan itself.
 pub fn describe(plan: &Frozen) -> Study {
     let mut study = Study::new(plan.mode, plan.rule.clone(), plan.host_configurations());
+    study.criteria = plan.criteria.clone();
     let mut note = |label: String, value: String| drop(study.hashes.insert(label, value));
     for (name, host) in &plan.hosts {
         for (side, &index) in &host.stages {

@@ -91,6 +91,7 @@ impl Freezer<'_> {
         let mut probed = self.fleet.probe(&Vec::from_iter(self.hosts.into_iter().chain([&campaign]))).await?;
         let measured_cpus = self.assign(&mut frozen, &probed)?;
         probed.retain(|host| frozen.hosts.contains_key(&host.member.name));
+        frozen.criteria = crate::qualify::freeze(self.source, &frozen, &probed)?;
         stages::freeze(self, &mut frozen, &probed)?;
         let local = probed.first().filter(|_| self.fleet.file.is_none()).and_then(|host| host.answer.as_ref().ok());
         let spare_cpus = local.and_then(|answer| answer.facts.topology.spare_cpus(&measured_cpus));

@@ -21,6 +21,16 @@ pub(super) fn rows(report: &Report) -> String {
     write(HEADER, records)
 }
 
+pub(super) fn standings(report: &Report) -> String {
+    const HEADER: &str = "host,configuration,case,candidate,verdict,outcome,unit,median,\
+                          at_most,at_least,reference,repeats,missed_repeats,peer_ratio";
+    let records = report.cases.iter().map(|row| {
+        let names = [&row.host, &row.configuration, &row.id().case, &row.implementation].map(|name| inert(name));
+        (names, row.verdict, row.outcome, row.unit, row.current.as_ref().map(SideSummary::median), &row.qualification)
+    });
+    write(HEADER, records)
+}
+
 /// Every sample, those past a row's decision included.
 pub(super) fn samples(study: &Study) -> String {
     const HEADER: &str = "host,configuration,case,candidate,side,pair,slot,disturbed,round,unit,value";

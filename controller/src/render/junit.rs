@@ -4,6 +4,7 @@ use quartet_campaign::report::{HostReport, Outcome, Report, Row, Verdict};
 use quartet_campaign::study::{Status, Study};
 
 use super::escape::{markup, one_line};
+use super::qualification;
 use super::summary::{Headline, label};
 use super::tables::figures;
 
@@ -56,6 +57,8 @@ fn cases(host: &HostReport, rows: &[Row]) -> Vec<Case> {
     };
     let mut cases =
         Vec::from_iter(host.failure.iter().map(|failure| case("host", &"finished", Ending::Error, failure)));
+    let gaps = host.qualification.iter().flat_map(|standing| &standing.gaps);
+    cases.extend(gaps.map(|gap| case("host", gap, Ending::Error, gap)));
     for row in rows {
         let ending = match row.outcome {
             Outcome::Pass | Outcome::Faster => Ending::Passed,
@@ -63,7 +66,10 @@ fn cases(host: &HostReport, rows: &[Row]) -> Vec<Case> {
             Outcome::Suspect | Outcome::Different | Outcome::Incomplete | Outcome::Inconclusive => Ending::Error,
         };
         let [change, interval, baseline, current] = figures(row);
-        let message = format!("{}: {change} ({}), from {baseline} to {current}", label(row.outcome), interval.trim());
+        let message = match row.qualification {
+            Some(_) => format!("{}: {}", qualification::describe(row), qualification::figure(row)),
+            None => format!("{}: {change} ({}), from {baseline} to {current}", label(row.outcome), interval.trim()),
+        };
         cases.push(case(&row.configuration, &row.id(), ending, &message));
     }
     for configuration in &host.configurations {

@@ -7,6 +7,7 @@ mod html;
 mod junit;
 mod markdown;
 mod numbers;
+mod qualification;
 mod summary;
 mod tables;
 mod text;
@@ -61,6 +62,7 @@ pub fn render(report: &Report, study: &Study, format: ReportFormat, colour: bool
         ReportFormat::Markdown => markdown::render(report, study),
         ReportFormat::Html => html::render(report, study),
         ReportFormat::Json => json(report),
+        ReportFormat::Csv if study.criteria.is_some() => csv::standings(report),
         ReportFormat::Csv => csv::rows(report),
         ReportFormat::SamplesCsv => csv::samples(study),
         ReportFormat::Junit => junit::render(report, study),

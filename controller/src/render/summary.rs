@@ -7,6 +7,7 @@ use quartet_campaign::study::{Mode, Side, Status, Study};
 use serde::Serialize;
 
 use super::numbers::{budget, count};
+use super::qualification::Qualification;
 
 /// How a word is set off. Colour is never the only sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -68,6 +69,7 @@ impl Headline {
         let (rows, budget) = (count(report.cases.len(), "row"), budget(report.rule.budget));
         let with = |wanted: Verdict| report.cases.iter().filter(|row| row.outcome.campaign_verdict() == wanted).count();
         let failed = report.hosts.iter().filter(|host| host.failure.is_some()).count();
+        let qualification = Qualification::of(report, study);
         let stopped = |why: &str| format!("the campaign {why}, so it has no verdict.");
         let (word, tone, sentence) = match (report.status, report.verdict) {
             (Status::Planned, _) => ("Planned", Tone::Open, stopped("has not started")),
@@ -77,6 +79,7 @@ impl Headline {
                 ("Failed", Tone::Bad, format!("{failed} of {} did not finish.", count(report.hosts.len(), "host")))
             }
             (Status::Failed, _) => ("Failed", Tone::Bad, stopped("did not finish")),
+            _ if let Some(qualification) = &qualification => qualification.headline(),
             (_, Verdict::Pass) => ("Pass", Tone::Good, format!("no row is worse by more than {budget}.")),
             (_, Verdict::Regression) => (
                 "Regression",
@@ -92,12 +95,13 @@ impl Headline {
                 },
             ),
         };
-        let mut setting = vec![match study.loose {
-            true => "comparison of files".to_owned(),
-            false => format!("{} {}", report.rule.schedule, report.mode),
-        }];
+        let mut setting = match &qualification {
+            Some(qualification) => qualification.setting(),
+            None if study.loose => vec!["comparison of files".to_owned()],
+            None => vec![format!("{} {}", report.rule.schedule, report.mode)],
+        };
         setting.extend((report.hosts.len() > 1).then(|| count(report.hosts.len(), "host")));
-        setting.extend((!report.cases.is_empty()).then(|| tally(&report.cases)));
+        setting.extend((!report.cases.is_empty() && qualification.is_none()).then(|| tally(&report.cases)));
         setting.extend(report.plan_sha256.as_ref().map(|digest| format!("plan {digest:.12}")));
         Self { word, tone, sentence, setting: setting.join(" · ") }
     }
@@ -143,10 +147,16 @@ pub(super) fn remarks(report: &Report, study: &Study, most: usize) -> Vec<String
     let lists = [
         list("Removed (in the baseline only, not gated)", removed),
         list("Added (in the current build only, not gated)", added),
-        list("Skipped on both sides", skipped),
+        list(if study.criteria.is_some() { "Skipped" } else { "Skipped on both sides" }, skipped),
         list("Disturbances were noticed, and those blocks kept", disturbances),
     ];
-    calibration.into_iter().chain(lists.into_iter().flatten()).chain(report.notes.iter().cloned()).collect()
+    let qualification = Qualification::of(report, study).map(|it| it.remarks(most)).unwrap_or_default();
+    calibration
+        .into_iter()
+        .chain(qualification)
+        .chain(lists.into_iter().flatten())
+        .chain(report.notes.iter().cloned())
+        .collect()
 }
 
 /// A row's name, with its host and configuration unless it came from loose files.

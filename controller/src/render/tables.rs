@@ -5,6 +5,7 @@ use quartet_campaign::study::Study;
 use serde::Serialize;
 
 use super::numbers::{change, duration, interval, percent, quantity};
+use super::qualification::Qualification;
 use super::summary::{Footnote, Tone, label, tally, tone, worst_first};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -19,7 +20,7 @@ pub(super) enum Kind {
 #[derive(Serialize)]
 pub(super) struct Table {
     pub title: Option<&'static str>,
-    pub columns: Vec<(&'static str, Kind)>,
+    pub columns: Vec<(String, Kind)>,
     pub lines: Vec<Line>,
     /// Says what was left out, or how to read the columns.
     pub captions: Vec<String>,
@@ -44,7 +45,11 @@ pub(super) struct Tables<'a> {
 impl Tables<'_> {
     /// Those that have any lines.
     pub fn all(&self) -> Vec<Table> {
-        let tables = [self.gated(), self.observed(), self.fleet(), self.calibration()];
+        let tables = match Qualification::of(self.report, self.study) {
+            // The formal matrix's 48 rows always fit.
+            Some(qualification) => vec![qualification.rows(self.most.max(48)), qualification.hosts(self.most)],
+            None => vec![self.gated(), self.observed(), self.fleet(), self.calibration()],
+        };
         tables.into_iter().filter(|table| !table.lines.is_empty()).collect()
     }
 
@@ -69,7 +74,9 @@ impl Tables<'_> {
         });
         Table {
             title: None,
-            columns: [vec![("verdict", Kind::Verdict)], self.columns(&[&FIGURES[..], &[runs]].concat())].concat(),
+            columns: titled(
+                [vec![("verdict", Kind::Verdict)], self.columns(&[&FIGURES[..], &[runs]].concat())].concat(),
+            ),
             lines: rows.into_iter().map(line).collect(),
             captions: Vec::from_iter(more),
         }
@@ -127,7 +134,7 @@ impl Tables<'_> {
     ) -> Table {
         let more = (cells.len() > self.most).then(|| format!("… and {} more.", cells.len() - self.most));
         let lines = cells.take(self.most).map(|cells| Line { cells, ..Line::default() }).collect();
-        Table { title: Some(title), columns, lines, captions: Vec::from_iter(more) }
+        Table { title: Some(title), columns: titled(columns), lines, captions: Vec::from_iter(more) }
     }
 
     fn columns(&self, figures: &[&'static str]) -> Vec<(&'static str, Kind)> {
@@ -144,6 +151,10 @@ impl Tables<'_> {
         let shown = [self.report.hosts.len() > 1, !self.study.loose, true];
         names.into_iter().zip(shown).filter_map(|(name, shown)| shown.then_some(name))
     }
+}
+
+pub(super) fn titled(columns: Vec<(&str, Kind)>) -> Vec<(String, Kind)> {
+    columns.into_iter().map(|(title, kind)| (title.to_owned(), kind)).collect()
 }
 
 const FIGURES: [&str; 4] = ["change", "95% interval", "baseline", "current"];

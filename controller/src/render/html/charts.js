@@ -83,7 +83,7 @@ function samples(row) {
 }
 
 // Cases down, worst first, and hosts across.
-function heatMap(rows, choose) {
+function heatMap(rows, choose, limit = report.limit) {
   const hosts = [...new Set(rows.map((row) => row.host))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const cases = new Map();
   for (const row of rows) {
@@ -93,7 +93,7 @@ function heatMap(rows, choose) {
   const dense = hosts.length > 14;
   const cell = (row) => {
     if (!row) return html("td");
-    const strength = Math.log(row.ratio ?? 1) / Math.log(Math.max(report.limit, 1.01) ** 3);
+    const strength = Math.log(row.ratio ?? 1) / Math.log(Math.max(limit, 1.01) ** 3);
     const shade = `var(${strength > 0 ? "--bad" : "--good"}) ${(55 * Math.min(1, Math.abs(strength))).toFixed(0)}%`;
     const style = `background:color-mix(in srgb,${shade},var(--panel))`;
     const title = `${row.host}: ${row.verdict}, ${row.figures[0]}`;

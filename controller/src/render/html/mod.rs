@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::escape::{markup, one_line, plain};
 use super::numbers::{budget, change, interval};
+use super::qualification::Qualification;
 use super::summary::{self, Headline, Tone, label, tone, worst_first};
 use super::tables::{Table, Tables, figures};
 use super::text;
@@ -25,6 +26,8 @@ struct Page<'a> {
     parts: f64,
     loose: bool,
     rows: Vec<PageRow>,
+    /// A qualification's hosts and cells, which take the place of `rows`.
+    qualification: Option<Value>,
     tables: Vec<Table>,
     failures: Vec<(String, String)>,
     advice: Vec<String>,
@@ -69,7 +72,12 @@ pub(super) fn render(report: &Report, study: &Study) -> String {
         setting = markup(&setting),
         text = markup(&text::render(report, study, false)),
         data = data,
-        script = concat!(include_str!("dom.js"), include_str!("charts.js"), include_str!("page.js")),
+        script = concat!(
+            include_str!("dom.js"),
+            include_str!("charts.js"),
+            include_str!("qualification.js"),
+            include_str!("page.js")
+        ),
     )
 }
 
@@ -90,6 +98,7 @@ fn page<'a>(report: &'a Report, study: &'a Study) -> Page<'a> {
         let placements = Vec::from_iter(host.configurations.iter().map(|each| (one_line(&each.name), &each.placement)));
         json!({ "name": one_line(&host.name), "fingerprint": host.fingerprint, "placements": placements })
     });
+    let qualification = Qualification::of(report, study).map(|qualification| qualification.page());
     Page {
         limit: report.rule.limit(),
         budget: budget(report.rule.budget),
@@ -97,7 +106,9 @@ fn page<'a>(report: &'a Report, study: &'a Study) -> Page<'a> {
         loose: study.loose,
         rows: (rows(&report.cases, study, |each| &each.series, true))
             .chain(rows(&report.observations, study, |each| &each.observed, false))
+            .take_while(|_| qualification.is_none())
             .collect(),
+        qualification,
         tables: [tables.fleet(), tables.calibration()].into_iter().filter(|table| !table.lines.is_empty()).collect(),
         failures: report
             .hosts

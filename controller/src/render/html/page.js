@@ -119,6 +119,7 @@ const table = rows.length > 0 && rowTable(rows);
 build(document.querySelector("main"), {}, [
   report.failures.map(([host, failure]) => section(`${host} failed`, html("pre", {}, failure))),
   report.advice.length > 0 && section("What would settle it", list(report.advice)),
+  report.qualification && qualification(report.qualification),
   table && table.node,
   table && report.hosts.length > 1 && section("Hosts by cases",
     heatMap(rows.filter((row) => row.tone), table.choose),
