@@ -13,7 +13,9 @@ pub struct Rules(OwnedFd);
 impl Rules {
     /// Forbids reading and changing what is under `hidden` and not under `exposed`. `None` without Landlock.
     pub fn new(hidden: &[PathBuf], exposed: &[PathBuf]) -> io::Result<Option<Self>> {
-        let hidden = hidden.iter().map(|path| real(path)).collect::<io::Result<Vec<_>>>()?;
+        // A key may have been deleted since it was listed.
+        let present = hidden.iter().filter(|path| !matches!(path.try_exists(), Ok(false)));
+        let hidden = present.map(|path| real(path)).collect::<io::Result<Vec<_>>>()?;
         let mut open = exposed.iter().map(|path| real(path)).collect::<io::Result<Vec<_>>>()?;
         around(Path::new("/"), &hidden, &mut open);
         Self::allowing(&open).map_err(io::Error::other)

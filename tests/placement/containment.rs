@@ -69,7 +69,7 @@ fn a_killed_supervisor_is_an_error() {
     let folder = tempfile::tempdir().unwrap();
     let error =
         supervisor().run(&shell_in(folder.path(), "echo $$ >pid; kill -KILL $PPID; exec sleep 600")).unwrap_err();
-    assert_contains(error, "the supervisor");
+    assert_contains(error, "the supervisor has died");
     let worker = await_pid(&folder.path().join("pid"));
     eventually("the worker is dead", || (!is_alive(worker)).then_some(()));
 }
@@ -94,7 +94,8 @@ fn a_sandbox_hides_only_what_it_is_told_to() {
     }
     fs::write(path("key"), "text").unwrap();
     std::os::unix::fs::symlink(path("state"), path("link")).unwrap();
-    let sandbox = Sandbox { hidden: vec![path("state"), path("key")], exposed: vec![path("state/mine")] };
+    let sandbox =
+        Sandbox { hidden: vec![path("state"), path("key"), path("deleted")], exposed: vec![path("state/mine")] };
     let mut supervisor = Supervisor::start(Options { sandbox: Some(sandbox), ..Options::default() }).unwrap();
     let mut may = |script: &str| supervisor.run(&shell_in(folder.path(), script)).unwrap().outcome.end.succeeded();
 

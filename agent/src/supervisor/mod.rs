@@ -11,7 +11,7 @@ mod wire;
 mod worker;
 
 use std::ffi::OsString;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -40,11 +40,11 @@ pub struct Options {
     pub measured_cpus: Vec<u32>,
 }
 
-/// What workers may neither read nor change, where the kernel has Landlock. Every path must exist.
+/// What workers may neither read nor change, where the kernel has Landlock.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sandbox {
     pub hidden: Vec<PathBuf>,
-    /// Folders inside hidden ones that workers may use.
+    /// Folders inside hidden ones that workers may use. They must exist.
     pub exposed: Vec<PathBuf>,
 }
 
@@ -159,7 +159,11 @@ impl Supervisor {
         match self.exchange(order, limit, &mut finished) {
             Ok(turns) => Ok((finished, turns)),
             Err(_) if self.link.cancelled.load(Ordering::SeqCst) => Ok((finished, None)),
-            Err(error) => Err(io::Error::new(error.kind(), format!("the supervisor failed: {error}"))),
+            Err(error) => Err(io::Error::other(match error.kind() {
+                _ if wire::is_closed(&error) => "the supervisor has died".into(),
+                ErrorKind::WouldBlock => "the supervisor has stopped answering".into(),
+                _ => format!("the supervisor failed: {error}"),
+            })),
         }
     }
 
@@ -183,5 +187,6 @@ impl Drop for Supervisor {
         io::copy(&mut self.reports, &mut io::sink()).ok();
         self.process.kill().ok();
         self.process.wait().ok();
+        cgroup::adopted().into_iter().for_each(cgroup::remove_abandoned);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
@@ -29,11 +29,7 @@ pub fn serve() -> io::Result<()> {
     let agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     agent.local_addr().map_err(|_| io::Error::other("only the agent itself starts this command"))?;
     let Err(error) = take_orders(&agent);
-    match error.kind() {
-        // The agent has finished, cancelled or died.
-        ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Ok(()),
-        _ => wire::send(&agent, &Err::<Report, _>(error.to_string())),
-    }
+    if wire::is_closed(&error) { Ok(()) } else { wire::send(&agent, &Err::<Report, _>(error.to_string())) }
 }
 
 fn take_orders(agent: &UnixStream) -> io::Result<Infallible> {

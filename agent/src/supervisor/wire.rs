@@ -1,6 +1,6 @@
 //! What the agent and its supervisor say to each other: frames of a length and that many bytes.
 
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::PathBuf;
 
 use quartet_campaign::process::{Outcome, TurnRule, Turns};
@@ -36,6 +36,11 @@ pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
     to.write_all(&[&header(body.len() as u64), &body[..]].concat())
 }
 
+/// Whether an error only means that the other side has gone.
+pub fn is_closed(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+}
+
 pub fn header(length: u64) -> [u8; 8] {
     length.to_le_bytes()
 }
@@ -52,6 +57,6 @@ pub fn receive_bytes(mut from: impl Read) -> io::Result<Vec<u8>> {
     if from.take(length).read_to_end(&mut body)? as u64 == length {
         Ok(body)
     } else {
-        Err(io::ErrorKind::UnexpectedEof.into())
+        Err(ErrorKind::UnexpectedEof.into())
     }
 }

@@ -7,5 +7,5 @@ mod snapshot;
 mod topology;
 
 pub use facts::{Capabilities, Facts, Fingerprint, Tuning};
-pub use snapshot::{CpuTime, GpuReading, Instruments, Pressure, Snapshot};
+pub use snapshot::{CpuTime, GpuReading, Instruments, Pressure, Snapshot, Work};
 pub use topology::{Gpu, LocalityDomain, Topology};

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::process::Outcome;
+
 /// Counters run from boot. A missing sensor is `None`, never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -66,25 +68,44 @@ pub struct GpuReading {
     pub foreign_processes: Option<u32>,
 }
 
+/// What a slot's own workers account for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    cpu_ms: f64,
+    wall_ms: f64,
+}
+
+impl Work {
+    pub fn add(&mut self, outcome: &Outcome) {
+        self.cpu_ms += outcome.usage.cpu_ns() as f64 / 1e6;
+        self.wall_ms += outcome.wall_ns as f64 / 1e6;
+    }
+}
+
 /// Less than this is within the rounding of the kernel's counters.
 const NOTICEABLE_MS: f64 = 50.0;
 
 impl Snapshot {
-    /// What disturbed the time between two snapshots, in which the workers used `worker_cpu_ns` themselves.
+    /// What disturbed the time between two snapshots, in which a slot did `work`.
     /// The phrases hold no figures, so that a report can group slots by them.
-    pub fn disturbances(before: &Self, after: &Self, worker_cpu_ns: u64) -> Vec<String> {
+    pub fn disturbances(before: &Self, after: &Self, work: Work) -> Vec<String> {
         let elapsed_ms = after.monotonic_ns.saturating_sub(before.monotonic_ns) as f64 / 1e6;
         let exceeds = |ms: f64, share: f64, cpus: u32| ms > NOTICEABLE_MS.max(share * elapsed_ms * f64::from(cpus));
         let grew = |counter: fn(&Self) -> Option<u64>| counter(before).zip(counter(after)).is_some_and(|(a, b)| b > a);
         let measured = CpuTime::between(before.measured_cpus, after.measured_cpus).unwrap_or_default();
         let siblings = CpuTime::between(before.smt_siblings, after.smt_siblings).unwrap_or_default();
-        let foreign_ms = measured.busy_ms as f64 - worker_cpu_ns as f64 / 1e6;
+        // Between launches the agent itself keeps one CPU busy, which may be any of these.
+        let agent_ms = (elapsed_ms - work.wall_ms).max(0.0);
+        let foreign_ms = measured.busy_ms as f64 - work.cpu_ms - agent_ms;
         let stalled_us =
             before.pressure.zip(after.pressure).map_or(0, |(a, b)| b.memory_us.saturating_sub(a.memory_us));
 
         let checks = [
             (exceeds(foreign_ms, 0.2, measured.cpus), "other processes ran on the measured CPUs"),
-            (exceeds(siblings.busy_ms as f64, 0.2, siblings.cpus), "SMT siblings of the measured CPUs were busy"),
+            (
+                exceeds(siblings.busy_ms as f64 - agent_ms, 0.2, siblings.cpus),
+                "SMT siblings of the measured CPUs were busy",
+            ),
             (exceeds(measured.steal_ms as f64, 0.05, measured.cpus), "the hypervisor took CPU time"),
             (exceeds(stalled_us as f64 / 1e3, 0.05, 1), "tasks waited for memory"),
             (grew(|snapshot| snapshot.swapped_pages), "the host swapped"),
@@ -135,16 +156,22 @@ mod tests {
         }
     }
 
+    fn work(cpu_ms: f64, wall_ms: f64) -> Work {
+        Work { cpu_ms, wall_ms }
+    }
+
     #[test]
     fn an_ordinary_slot_is_quiet() {
-        assert!(Snapshot::disturbances(&at(0, 0, 0), &at(1000, 1000, 10), 980_000_000).is_empty());
+        assert!(Snapshot::disturbances(&at(0, 0, 0), &at(1000, 1000, 10), work(980.0, 999.0)).is_empty());
+        // Launches so short that half of the time is the agent's.
+        assert!(Snapshot::disturbances(&at(0, 0, 0), &at(1000, 1000, 0), work(500.0, 500.0)).is_empty());
         // One tick of each counter can land in a slot of a millisecond.
-        assert!(Snapshot::disturbances(&at(0, 0, 0), &at(1, 10, 10), 500_000).is_empty());
+        assert!(Snapshot::disturbances(&at(0, 0, 0), &at(1, 10, 10), work(0.5, 0.5)).is_empty());
     }
 
     #[test]
     fn a_missing_sensor_is_no_disturbance() {
-        assert!(Snapshot::disturbances(&Snapshot::default(), &at(1000, 1000, 500), 0).is_empty());
+        assert!(Snapshot::disturbances(&Snapshot::default(), &at(1000, 1000, 500), work(0.0, 1000.0)).is_empty());
     }
 
     #[test]
@@ -154,7 +181,7 @@ mod tests {
         let before = Snapshot { instruments: instruments.clone(), ..at(0, 0, 0) };
         let after = Snapshot { instruments, swapped_pages: Some(8), ..at(1000, 900, 100) };
         assert_eq!(
-            Snapshot::disturbances(&before, &after, 450_000_000),
+            Snapshot::disturbances(&before, &after, work(450.0, 999.0)),
             [
                 "other processes ran on the measured CPUs",
                 "the hypervisor took CPU time",

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use quartet_campaign::frozen::{Frozen, Host, Launch, Role, Slot};
 use quartet_campaign::journal::{self, Ending, Entry, Launched, SlotEnded, Started};
-use quartet_campaign::machine::Snapshot;
+use quartet_campaign::machine::{Snapshot, Work};
 use quartet_campaign::process::End;
 use quartet_campaign::samples::Reading;
 use quartet_campaign::study::{Block, HostStudy, Mode, Side, Study};
@@ -46,7 +46,7 @@ struct OpenSlot {
     index: usize,
     seen: usize,
     readings: Vec<(Side, Reading)>,
-    cpu_ns: u64,
+    work: Work,
 }
 
 impl<'a> Audit<'a> {
@@ -88,12 +88,12 @@ impl<'a> Audit<'a> {
 
             seen: 0,
             readings: Vec::new(),
-            cpu_ns: 0,
+            work: Work::default(),
         });
         let is_next = (open.index, open.seen) == (launched.slot, launched.launch);
         let launch = self.plan.launch(slot, open.seen).filter(|_| is_next).with_context(misplaced)?;
         open.seen += 1;
-        open.cpu_ns = open.cpu_ns.saturating_add(launched.outcome.usage.cpu_ns());
+        open.work.add(&launched.outcome);
         // A launch is cancelled for a reason that is recorded elsewhere.
         if self.failure.is_none()
             && launched.outcome.end != End::Cancelled
@@ -164,7 +164,7 @@ impl<'a> Audit<'a> {
         let rows = self.rows.get_mut(&slot.configuration).context("the slot is another host's")?;
         let time = Duration::from_nanos(ended.after.monotonic_ns.saturating_sub(ended.before.monotonic_ns));
         if let Some(pair) = slot.pair.filter(|_| self.failure.is_none()) {
-            let disturbances = Snapshot::disturbances(&ended.before, &ended.after, open.cpu_ns);
+            let disturbances = Snapshot::disturbances(&ended.before, &ended.after, open.work);
             if let Err(error) = rows.add(&Block { slot: open.index, pair, disturbances }, open.readings) {
                 let name = &self.plan.configurations[slot.configuration].name;
                 self.failure = Some(format!("slot {} ({name}): {error:#}", open.index));
