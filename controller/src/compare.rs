@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -61,7 +60,8 @@ impl AnyFormat {
     }
 }
 
-pub fn run(args: &Args) -> Result<Report> {
+/// Returns the report, and what to print.
+pub fn run(args: &Args) -> Result<(Report, String)> {
     let (mut results, mut chosen) = (Format::Artifact, None);
     for &format in &args.format {
         match format {
@@ -90,10 +90,7 @@ pub fn run(args: &Args) -> Result<Report> {
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     let shown = render(&report, &study, chosen.unwrap_or_default(), console::colors_enabled());
-    match std::io::stdout().write_all(shown.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print the report"),
-        _ => Ok(report),
-    }
+    Ok((report, shown))
 }
 
 type Files<'a> = Vec<(&'a Path, Reading)>;

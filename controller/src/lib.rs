@@ -93,7 +93,6 @@ Examples:
         folder: PathBuf,
     },
     /// Judge result files that you already have, one file a process
-    #[command(after_help = "Example:\n  controller compare --baseline old-*.json --current new-*.json")]
     Compare {
         #[command(flatten)]
         args: compare::Args,
@@ -139,7 +138,10 @@ async fn run(command: Command) -> exit::Result {
         Command::Cancel(args) => attach::cancel(&args).await,
         Command::Report(args) => report::report(&args),
         Command::Verify { folder } => report::verify(&folder),
-        Command::Compare { args, inconclusive } => Ok(Exit::of(&compare::run(&args)?, inconclusive, "")),
+        Command::Compare { args, inconclusive } => {
+            let (report, shown) = compare::run(&args)?;
+            Ok(Exit::of(&report, inconclusive, shown))
+        }
         Command::Init(args) => init::run(&args),
         Command::Schema => {
             Ok(Exit::ok(format!("{:#}\n", schemars::schema_for!(quartet_campaign::plan::Plan).as_value())))

@@ -121,7 +121,7 @@ impl Frozen {
         let mut frozen = Self {
             format_version: FORMAT_VERSION,
             mode: plan.mode(),
-            rule: Rule::new(plan.schedule, plan.budget.unwrap_or(0.05), plan.early_look),
+            rule: Rule::new(plan.schedule, plan.budget.unwrap_or(Rule::DEFAULT_BUDGET), plan.early_look),
             criteria: None,
             seed: plan.seed.unwrap_or(seed),
             turns: (plan.schedule == Schedule::Paired).then(|| plan.turns.unwrap_or_default()),

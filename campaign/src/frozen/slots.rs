@@ -1,11 +1,10 @@
 //! The order in which processes are launched.
 
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::{RngCore, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::Frozen;
-use crate::statistics::Schedule;
+use crate::statistics::dice::Dice;
+use crate::statistics::{Schedule, sequential};
 use crate::study::Mode;
 use crate::study::Side::{self, Baseline, Current};
 
@@ -91,10 +90,11 @@ pub(super) fn schedule(plan: &Frozen) -> Vec<Slot> {
         }
     } else {
         // Parts take a pair each in rotation, so that one disturbance does not fall on a single row.
-        let mut coins = ChaCha8Rng::seed_from_u64(plan.seed.into());
+        let mut dice = Dice::new(plan.seed.into());
+        let coins = Vec::from_iter(parts.iter().map(|_| sequential::toss_coins(&plan.rule, &mut dice)));
         for pair in 0..plan.rule.max_pairs() {
-            for &part in &parts {
-                let order = if coins.next_u32() & 1 == 0 { [Baseline, Current] } else { [Current, Baseline] };
+            for (&part, coins) in parts.iter().zip(&coins) {
+                let order = if coins[pair] { [Baseline, Current] } else { [Current, Baseline] };
                 slots.push(slot(part, Some(pair), 0, order.to_vec()));
             }
         }

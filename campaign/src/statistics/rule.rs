@@ -52,8 +52,8 @@ impl Rule {
             Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
             None => text.parse(),
         };
-        let budget = budget.ok().filter(|budget| (0.0..=1.0).contains(budget));
-        budget.ok_or_else(|| "write a budget of up to 100% as a percentage (5%) or a fraction (0.05)".to_owned())
+        let budget = budget.ok().filter(|&budget| budget > 0.0 && budget < 1.0);
+        budget.ok_or_else(|| "write a budget between 0 and 100% as a percentage (5%) or a fraction (0.05)".to_owned())
     }
 
     /// The most pairs of processes that a row can take.

@@ -1,5 +1,6 @@
 //! The stopping rule of the `sequential` and `paired` schedules.
 
+use super::dice::Dice;
 use super::student::LogRatio;
 use super::{Judgement, Rule, TAIL, Verdict};
 
@@ -11,6 +12,21 @@ pub const LOOK_TAIL: f64 = 0.004;
 pub struct Decision {
     pub pairs: usize,
     pub judgement: Judgement,
+}
+
+/// One coin for each pair: whether the baseline goes first.
+///
+/// They are tossed again if one side would lead every pair up to the first look. Whatever favours going first would
+/// then pass for a change, and with four pairs that is one toss in eight.
+pub fn toss_coins(rule: &Rule, dice: &mut Dice) -> Vec<bool> {
+    loop {
+        let mut coins = Vec::with_capacity(rule.max_pairs());
+        dice.choose(&[true, false], rule.max_pairs(), |coin| coins.push(coin));
+        match rule.looks.first().and_then(|&pairs| coins.get(..pairs)) {
+            Some([first, rest @ ..]) if !rest.is_empty() && !rest.contains(&!first) => {}
+            _ => return coins,
+        }
+    }
 }
 
 /// Decides a row of a campaign of `rows` rows from its pairs' log ratios, or returns `None` if it needs more.

@@ -46,8 +46,8 @@ pub struct Args {
     /// The longest that one launch may take [default: 600]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<f64>,
-    /// The slowdown that counts as a regression, as a fraction [default: 0.05]
-    #[arg(long, value_name = "FRACTION")]
+    /// The slowdown that counts as a regression, as 5% or 0.05 [default: 5%]
+    #[arg(long, value_parser = quartet_campaign::statistics::Rule::parse_budget)]
     budget: Option<f64>,
     /// The two sides are the same: measure how small a change this host can detect
     #[arg(long)]

@@ -14,6 +14,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use quartet_campaign::samples::{Format, Reading, RowId, Unit};
+use quartet_campaign::text::decode;
 use serde::de::DeserializeOwned;
 
 use flags::Flag;
@@ -124,10 +125,6 @@ impl Output<'_> {
         let text = self.files.get(path).map(|bytes| decode(bytes));
         text.filter(|text| !text.trim().is_empty()).ok_or(FormatError::NoResult { hint })
     }
-}
-
-fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    quartet_campaign::text::decode(bytes)
 }
 
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T, FormatError> {

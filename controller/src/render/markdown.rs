@@ -25,7 +25,7 @@ pub(super) fn render(report: &Report, study: &Study) -> String {
     }));
     let mut footnotes = summary::footnotes(study);
     footnotes.truncate(MOST_NOTES);
-    sections.extend(Tables { report, study, footnotes: &footnotes, most: MOST_ROWS }.all().iter().map(table));
+    sections.extend(Tables::new(report, study, &footnotes, MOST_ROWS).all().iter().map(table));
     sections.push((1..).zip(&footnotes).map(|(number, note)| format!("{number}. {}\n", prose(note.text))).collect());
     let remarks = summary::remarks(report, study, MOST_NOTES);
     sections.push(report.advice.iter().chain(&remarks).map(|remark| format!("- {}\n", prose(remark))).collect());

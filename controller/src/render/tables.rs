@@ -36,13 +36,22 @@ pub(super) struct Line {
 
 /// Builds tables of at most `most` lines each.
 pub(super) struct Tables<'a> {
-    pub report: &'a Report,
-    pub study: &'a Study,
-    pub footnotes: &'a [Footnote<'a>],
-    pub most: usize,
+    report: &'a Report,
+    study: &'a Study,
+    footnotes: &'a [Footnote<'a>],
+    most: usize,
+    pub shows_configurations: bool,
 }
 
-impl Tables<'_> {
+impl<'a> Tables<'a> {
+    pub fn new(report: &'a Report, study: &'a Study, footnotes: &'a [Footnote<'a>], most: usize) -> Self {
+        let any = |test: &dyn Fn(&Row) -> bool| report.cases.iter().any(test);
+        // A command that is timed whole has one case, named after its configuration.
+        let shows_configurations = any(&|row| row.configuration != report.cases[0].configuration)
+            && any(&|row| row.case["name"] != row.configuration);
+        Self { report, study, footnotes, most, shows_configurations }
+    }
+
     /// Those that have any lines.
     pub fn all(&self) -> Vec<Table> {
         let tables = match Qualification::of(self.report, self.study) {
@@ -148,7 +157,7 @@ impl Tables<'_> {
 
     /// Of a host, a configuration and a case, those that tell the reader something.
     fn telling<T>(&self, names: [T; 3]) -> impl Iterator<Item = T> {
-        let shown = [self.report.hosts.len() > 1, !self.study.loose, true];
+        let shown = [self.report.hosts.len() > 1, self.shows_configurations, true];
         names.into_iter().zip(shown).filter_map(|(name, shown)| shown.then_some(name))
     }
 }

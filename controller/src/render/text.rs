@@ -16,7 +16,7 @@ pub(super) fn render(report: &Report, study: &Study, colour: bool) -> String {
     let base = Style::new().force_styling(colour);
     let mut footnotes = summary::footnotes(study);
     let hidden = footnotes.split_off(footnotes.len().min(MOST_NOTES)).len();
-    let tables = Tables { report, study, footnotes: &footnotes, most: MOST_ROWS };
+    let tables = Tables::new(report, study, &footnotes, MOST_ROWS);
     let mut sections = Vec::from_iter(tables.all().iter().map(|each| table(each, &base)));
 
     let numbered = (1..).zip(&footnotes).map(|(number, note)| paragraph(&format!("[{number}] "), note.text));

@@ -4,11 +4,17 @@ const quantile = (values, share) => Float64Array.from(values).sort()[Math.round(
 const percent = (ratio) =>
   ratio >= 10 ? `${ratio.toFixed(0)}×` : `${ratio > 1 ? "+" : ""}${Number((100 * (ratio - 1)).toFixed(1))}%`;
 
+// Roundest first.
+const ROUND_RATIOS = [
+  100, 10, 0.1, 2, 0.5, 5, 0.2, 3, 1.5, 1.2, 0.8, 1.4, 0.6, 1.1, 0.9, 1.3, 0.7, 1.05, 0.95, 1.15, 0.85,
+  1.02, 0.98, 1.01, 0.99, 1.005, 0.995, 1.002, 0.998,
+];
+
 // A position along `length` pixels for each ratio, and round ratios to label that are at least `gap` apart.
-function axis(low, high, length, gap, labelled = [1]) {
+function axis(low, high, length, gap) {
   const place = (ratio) => clamp((length * Math.log(ratio / low)) / Math.log(high / low), 0, length);
-  const ticks = [...labelled];
-  for (const ratio of [100, 10, 0.1, 2, 0.5, 1.5, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95, 1.02, 0.98, 1.01, 0.99, 1.002, 0.998]) {
+  const ticks = [1];
+  for (const ratio of ROUND_RATIOS) {
     const clear = ticks.every((tick) => Math.abs(place(tick) - place(ratio)) >= gap);
     if (ratio > low && ratio < high && clear) ticks.push(ratio);
   }
@@ -87,7 +93,7 @@ function heatMap(rows, choose, limit = report.limit) {
   const hosts = [...new Set(rows.map((row) => row.host))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const cases = new Map();
   for (const row of rows) {
-    const name = `${row.configuration} / ${row.name}`;
+    const name = report.shows_configurations ? `${row.configuration} / ${row.name}` : row.name;
     cases.set(name, (cases.get(name) ?? new Map()).set(row.host, row));
   }
   const dense = hosts.length > 14;
@@ -100,7 +106,7 @@ function heatMap(rows, choose, limit = report.limit) {
     return html("td", { class: row.tone, style, title, onclick: () => choose(row) }, !dense && row.figures[0]);
   };
   const line = ([name, byHost]) => html("tr", {}, html("th", { scope: "row" }, name), hosts.map((host) => cell(byHost.get(host))));
-  return html("div", { class: `scroll heat${dense ? " dense" : ""}` },
+  return html("div", { class: `scroll tall heat${dense ? " dense" : ""}` },
     html("table", {},
       html("thead", {}, html("tr", {}, html("th"), hosts.map((host) => html("th", { scope: "col" }, host)))),
       html("tbody", {}, [...cases].map(line))));

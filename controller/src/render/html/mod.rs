@@ -25,6 +25,7 @@ struct Page<'a> {
     budget: String,
     parts: f64,
     loose: bool,
+    shows_configurations: bool,
     rows: Vec<PageRow>,
     /// A qualification's hosts and cells, which take the place of `rows`.
     qualification: Option<Value>,
@@ -83,7 +84,7 @@ pub(super) fn render(report: &Report, study: &Study) -> String {
 
 fn page<'a>(report: &'a Report, study: &'a Study) -> Page<'a> {
     let footnotes = summary::footnotes(study);
-    let tables = Tables { report, study, footnotes: &[], most: 200 };
+    let tables = Tables::new(report, study, &[], 200);
     let warnings = footnotes.iter().map(|note| {
         let places = note.places.iter().map(|(host, configuration)| format!("{host}/{configuration}"));
         if study.loose {
@@ -104,6 +105,7 @@ fn page<'a>(report: &'a Report, study: &'a Study) -> Page<'a> {
         budget: budget(report.rule.budget),
         parts: PARTS,
         loose: study.loose,
+        shows_configurations: tables.shows_configurations,
         rows: (rows(&report.cases, study, |each| &each.series, true))
             .chain(rows(&report.observations, study, |each| &each.observed, false))
             .take_while(|_| qualification.is_none())

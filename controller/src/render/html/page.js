@@ -23,7 +23,7 @@ function rowTable(rows) {
   const columns = [
     { title: "Verdict", class: "verdict", key: (row) => row.rank, cell: (row) => row.verdict },
     report.hosts.length > 1 && name("Host", (row) => row.host),
-    !report.loose && name("Configuration", (row) => row.configuration),
+    report.shows_configurations && name("Configuration", (row) => row.configuration),
     name("Case", (row) => row.name, "case"),
     { title: chart.ruler(), class: "plot", key: (row) => row.ratio, cell: chart.plot },
     figure("Change", 0, (row) => row.ratio),
@@ -86,8 +86,7 @@ function rowTable(rows) {
 
   const node = section("Rows",
     html("div", { class: "controls" }, search, verdicts, count),
-    html("div", { class: "scroll" }, html("table", { class: "rows" }, html("thead", {}, html("tr", {}, headings)), body)),
-    more,
+    html("div", { class: "scroll tall" }, html("table", { class: "rows" }, html("thead", {}, html("tr", {}, headings)), body), more),
     caption(`The dashed line is the budget of ${report.budget}. A row passes when its whole interval is left of it. Select a row for its samples.`));
   const choose = (row) => {
     opened.add(row);
