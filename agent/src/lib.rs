@@ -15,6 +15,7 @@ mod stamp;
 mod stdio;
 mod store;
 pub mod supervisor;
+mod systemd;
 
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
@@ -38,6 +39,8 @@ enum Command {
     Stdio(stdio::Args),
     /// Show this host's topology and capabilities
     Inspect(inspect::Args),
+    #[command(flatten)]
+    Manual(quartet_manual::Command),
     #[command(hide = true)]
     Supervise,
 }
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Supervise => return supervisor::main(),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Manual(command) => command.run::<Command>().map_err(Into::into),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Stdio(args) => block_on(stdio::run(args)),
     };

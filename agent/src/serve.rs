@@ -16,7 +16,7 @@ use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
 
 use crate::agent::{Agent, Lifetime};
-use crate::{access, service, store};
+use crate::{access, service, store, systemd};
 
 /// Flags, and the keys of the config file.
 #[derive(clap::Args, Default, Deserialize)]
@@ -113,7 +113,9 @@ pub async fn run(args: Args) -> Result<()> {
     let incoming = TcpIncoming::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
     agent.log(format_args!("listening on {} as {:?}", incoming.local_addr()?, credentials.certificate.name));
     let grace = Duration::from_secs(args.stop_timeout_seconds.unwrap_or(600));
+    systemd::ready();
     tokio::select! {
+        never = systemd::feed_watchdog(&agent.machine) => match never {},
         served = server.add_routes(routes).serve_with_incoming(incoming.with_nodelay(Some(true))) => Ok(served?),
         () = stop.wind_down(&agent, grace) => Ok(()),
     }
@@ -144,6 +146,7 @@ impl Stop {
     /// After a signal, fails the queued campaigns and lets the running one finish within `grace`.
     async fn wind_down(&mut self, agent: &Arc<Agent>, grace: Duration) {
         let grace = if self.signalled().await { grace } else { Duration::ZERO };
+        systemd::stopping(grace);
         agent.log(format_args!("stopping; a running campaign has {} s to finish", grace.as_secs()));
         let campaigns = agent.stop();
         let stopped = || Ending::failed("the agent was stopped");

@@ -1,4 +1,4 @@
-//! What a program's first bytes say about running it.
+//! What a program's first bytes, and its loader's complaints, say about running it.
 
 /// The programs that a `#!` line starts: the interpreter, and the one that `env` would look up.
 pub fn interpreters(start: &[u8]) -> Vec<String> {
@@ -22,6 +22,20 @@ pub fn architecture(start: &[u8]) -> Option<&'static str> {
         (b"\x7fELF\x02\x02", [0, 22]) => Some("s390x"),
         _ => None,
     }
+}
+
+/// What to do when the dynamic loader has refused a program, going by its stderr.
+pub fn library_advice(stderr: &str) -> Option<String> {
+    let version = |line: &str| Some(line.split_once(": version `")?.1.split_once("' not found")?.0.to_owned());
+    let numbers = |name: &String| Vec::from_iter(name.split(['_', '.']).filter_map(|part| part.parse::<u32>().ok()));
+    if let Some(newest) = stderr.lines().filter_map(version).max_by_key(numbers) {
+        return Some(format!(
+            "This program needs {newest}, and the host's library is older. Build it on a system as old as the host, or \
+             link it statically."
+        ));
+    }
+    let library = stderr.split_once("error while loading shared libraries: ")?.1.split_once(": cannot open")?.0;
+    Some(format!("The host lacks {library}. Install it there, or stage it and name its folder in LD_LIBRARY_PATH."))
 }
 
 #[cfg(test)]

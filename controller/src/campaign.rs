@@ -52,9 +52,13 @@ pub struct FollowArgs {
 }
 
 pub async fn submit(source: &Source, args: &Args) -> exit::Result {
+    submit_to(Fleet::load(args.fleet.fleet.as_deref())?, source, args).await
+}
+
+/// For a fleet that has been used already, and may hold Slurm's nodes.
+pub async fn submit_to(fleet: Fleet, source: &Source, args: &Args) -> exit::Result {
     let folder = args.output_dir.clone().unwrap_or_else(new_folder_name);
     let planned = pristine(&folder)?;
-    let fleet = Fleet::load(args.fleet.fleet.as_deref())?;
     let seed = planned.as_ref().map_or(uuid::Uuid::new_v4().as_fields().0, |planned| planned.plan.seed);
     let freezer = Freezer { source, fleet: &fleet, hosts: args.fleet.hosts.as_ref(), output: &folder, seed };
     let Ready { plan, hosts, spare_cpus } = freezer.freeze().await?;
@@ -86,6 +90,8 @@ pub async fn submit(source: &Source, args: &Args) -> exit::Result {
         return Ok(Exit::new(Status::Planned, exit::PASS, output).with_evidence(&folder));
     }
     evidence.start(fleet.file.clone()).or_failed()?;
+    // From here on, each of Slurm's nodes is released as soon as its own driver has finished.
+    drop(fleet);
     let follower = Follower { hosts, signals, spare_cpus, detach: args.detach, args: &args.follow };
     follower.finish(evidence, lock).await
 }

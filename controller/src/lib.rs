@@ -113,6 +113,8 @@ Examples:
     /// Make the certificates that controllers and agents know each other by
     #[command(subcommand, after_help = "Example:\n  controller pki init pki\n  controller pki issue pki --host gpu-01")]
     Pki(pki::Command),
+    #[command(flatten)]
+    Manual(quartet_manual::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -149,5 +151,6 @@ async fn run(command: Command) -> exit::Result {
         Command::Hosts(args) => hosts::run(&args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Pki(command) => pki::run(&command),
+        Command::Manual(command) => Ok(command.run::<Cli>().map(|()| Exit::ok(""))?),
     }
 }

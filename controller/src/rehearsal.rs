@@ -20,11 +20,15 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     /// Runs the `wanted` slots of a plan. It is an error if every host fails, or if the user interrupts.
-    pub async fn run(plan: &Value, wanted: fn(&Slot) -> bool, args: &campaign::Args) -> exit::Result<Self> {
-        let (source, fleet) = (Source::written(plan)?, Fleet::load(args.fleet.fleet.as_deref())?);
+    pub async fn run(
+        plan: &Value,
+        wanted: fn(&Slot) -> bool,
+        fleet: &Fleet,
+        args: &campaign::Args,
+    ) -> exit::Result<Self> {
+        let source = Source::written(plan)?;
         let output = args.output_dir.clone().unwrap_or_else(campaign::new_folder_name);
-        let freezer =
-            Freezer { source: &source, fleet: &fleet, hosts: args.fleet.hosts.as_ref(), output: &output, seed: 0 };
+        let freezer = Freezer { source: &source, fleet, hosts: args.fleet.hosts.as_ref(), output: &output, seed: 0 };
         let Ready { mut plan, hosts, spare_cpus } = freezer.freeze().await?;
         plan.slots.retain(wanted);
         let (signals, folder) = (Signals::listen(Interrupt::Cancels)?, tempfile::tempdir()?);

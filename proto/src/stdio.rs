@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use hyper_util::rt::TokioIo;
@@ -18,30 +19,65 @@ use tonic::transport::{Channel, Endpoint};
 
 /// The agent's first line. Whatever precedes it came from a login script or a launcher.
 const GREETING: &[u8] = b"quartet agent: gRPC follows\n";
+/// Begins a line in which a launcher script asks the controller for something.
+const REQUEST: &str = "quartet launcher: ";
 const MAX_BANNER_BYTES: u64 = 1 << 20;
 const PIPE_BYTES: usize = 1 << 20;
 
-/// Waits for the greeting of a starting agent, and opens a channel to it. The channel never reconnects.
-pub async fn connect(stdin: ChildStdin, stdout: ChildStdout) -> Result<Channel> {
-    // Only a matter of speed, and the kernel may refuse.
-    let _ = rustix::pipe::fcntl_setpipe_size(&stdin, PIPE_BYTES);
-    let mut stdout = BufReader::new(stdout);
-    let mut banner = Vec::new();
-    let mut limited = (&mut stdout).take(MAX_BANNER_BYTES);
-    while !banner.ends_with(GREETING) {
-        if limited.read_until(b'\n', &mut banner).await? == 0 {
-            let end = String::from_utf8_lossy(&banner[banner.len().saturating_sub(500)..]);
-            match end.trim() {
-                "" => bail!("no agent answered"),
-                end => bail!("no agent answered; the command printed: {end}"),
+/// A lost pipe is never reopened, so a far agent gets far longer to answer a ping than a service does.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The stdin and stdout of a command that starts an agent.
+pub struct Pipes {
+    stdin: ChildStdin,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Pipes {
+    pub fn new(stdin: ChildStdin, stdout: ChildStdout) -> Self {
+        // Only a matter of speed, and the kernel may refuse.
+        let _ = rustix::pipe::fcntl_setpipe_size(&stdin, PIPE_BYTES);
+        Self { stdin, stdout: BufReader::new(stdout) }
+    }
+
+    /// Skips to what a launcher script asks for next, or to the agent's greeting, which gives `None`.
+    pub async fn next_request(&mut self) -> Result<Option<String>> {
+        let mut banner = Vec::new();
+        let mut limited = (&mut self.stdout).take(MAX_BANNER_BYTES);
+        while !banner.ends_with(GREETING) {
+            let line = banner.len();
+            if limited.read_until(b'\n', &mut banner).await? == 0 {
+                let end = String::from_utf8_lossy(&banner[banner.len().saturating_sub(500)..]);
+                match end.trim() {
+                    "" => bail!("no agent answered"),
+                    end => bail!("no agent answered; the command printed: {end}"),
+                }
+            }
+            if let Some((_, request)) = String::from_utf8_lossy(&banner[line..]).split_once(REQUEST) {
+                return Ok(Some(request.trim_end_matches('\n').to_owned()));
             }
         }
+        Ok(None)
     }
-    let mut pipes = Some(TokioIo::new(tokio::io::join(stdout, stdin)));
-    let connector = tower::service_fn(move |_| {
-        std::future::ready(pipes.take().ok_or_else(|| io::Error::other("the agent's pipe has closed")))
-    });
-    Ok(crate::client(Endpoint::from_static("http://stdio")).connect_with_connector(connector).await?)
+
+    /// Answers a request. If the script has gone, the next read says so, and its own words say why.
+    pub async fn send(&mut self, bytes: &[u8]) {
+        let _ = self.stdin.write_all(bytes).await;
+    }
+
+    /// Call after the greeting. The channel never reconnects. Only an agent on another machine is pinged.
+    pub async fn into_channel(self, is_far: bool) -> Result<Channel> {
+        let mut pipes = Some(TokioIo::new(tokio::io::join(self.stdout, self.stdin)));
+        let connector = tower::service_fn(move |_| {
+            std::future::ready(pipes.take().ok_or_else(|| io::Error::other("the agent's pipe has closed")))
+        });
+        let mut endpoint = crate::client(Endpoint::from_static("http://stdio"));
+        if is_far {
+            endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
+        }
+        Ok(endpoint.connect_with_connector(connector).await?)
+    }
 }
 
 /// Serves one connection on this process's stdin and stdout, until it closes.

@@ -32,6 +32,8 @@ enum Command {
     Replay(cg::commands::Replay),
     /// Time single calls of one CG candidate on one case, as a diagnostic
     Profile(cg::commands::Profile),
+    #[command(flatten)]
+    Manual(quartet_manual::Command),
     /// Time one step of a linear subsystem, over a matrix of shapes and precisions
     Step(Box<step::Arguments>),
 }
@@ -49,6 +51,7 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         Command::Summary(summary) => summary.execute()?,
         Command::Replay(replay) => replay.execute()?,
         Command::Profile(profile) => profile.execute()?,
+        Command::Manual(command) => command.run::<Cli>().map_err(Failure::bad_input)?,
         Command::Step(arguments) => step::run(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -248,7 +248,8 @@ fn log_tail(files: &Files) -> String {
         let lines: Vec<_> = text.trim_end().lines().collect();
         let lines: String =
             lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| format!("\n  {line}")).collect();
-        Some(format!("\nIts {name} ends:{lines}"))
+        let advice = quartet_campaign::program::library_advice(&text).map(|advice| format!("\n{advice}"));
+        Some(format!("\nIts {name} ends:{lines}{}", advice.unwrap_or_default()))
     };
     [journal::STDOUT, journal::STDERR].into_iter().filter_map(tail).collect()
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::campaign;
 use crate::exit::{self, OrFailed};
+use crate::fleet::Fleet;
 use crate::freeze::Source;
 use crate::rehearsal::Rehearsal;
 
@@ -69,20 +70,21 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> exit::Result {
     let mut plan = args.plan()?;
+    let fleet = Fleet::load(args.campaign.fleet.fleet.as_deref())?;
     let frozen_earlier = args.campaign.output_dir.as_deref().map(campaign::pristine).transpose()?.flatten();
     let (sampling, early_look) = match frozen_earlier {
         Some(earlier) => {
             let earlier = quartet_campaign::plan::Plan::parse(&earlier.source()?)?;
             (earlier.configurations.first().and_then(|it| it.sampling).unwrap_or_default(), earlier.early_look)
         }
-        None => size(pilot(&plan, &args.campaign).await?),
+        None => size(pilot(&plan, &fleet, &args.campaign).await?),
     };
     plan["early_look"] = json!(early_look);
     if args.format == Format::Wall {
         let (warmups, rounds) = (args.warmups.unwrap_or(sampling.warmups), args.rounds.unwrap_or(sampling.rounds));
         plan["configurations"][0]["sampling"] = json!(Sampling { warmups, rounds });
     }
-    campaign::submit(&Source::written(&plan)?, &args.campaign).await
+    campaign::submit_to(fleet, &Source::written(&plan)?, &args.campaign).await
 }
 
 impl Args {
@@ -172,9 +174,9 @@ fn size(launch: Duration) -> (Sampling, bool) {
 }
 
 /// Runs the plan's preflight alone, into a folder that is thrown away, and gives the length of a launch.
-async fn pilot(plan: &Value, args: &campaign::Args) -> exit::Result<Duration> {
+async fn pilot(plan: &Value, fleet: &Fleet, args: &campaign::Args) -> exit::Result<Duration> {
     // A host that fails alone fails again in the campaign, where the report shows it beside the others.
-    let rehearsal = Rehearsal::run(plan, |slot| slot.pair.is_none(), args).await?;
+    let rehearsal = Rehearsal::run(plan, |slot| slot.pair.is_none(), fleet, args).await?;
     Ok(rehearsal.evidence.preflight_time().or_failed()? / 2)
 }
 

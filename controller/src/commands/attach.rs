@@ -93,10 +93,10 @@ pub async fn status(args: &Args) -> exit::Result {
     let members = if status == Status::Running { args.members(&evidence)? } else { Vec::new() };
     let describe = async |(name, host): (&String, _)| {
         let listed = evidence.plan.slots_of(host).count();
-        let route = members.iter().find(|member| member.name == *name).map(|member| &member.route);
-        let (done, state) = match (evidence.progress_of(name)?, route) {
+        let service = members.iter().find(|member| member.name == *name && matches!(member.route, Route::Service(_)));
+        let (done, state) = match (evidence.progress_of(name)?, service) {
             ((done, Some(ending)), _) => (done, ending),
-            ((done, None), Some(route @ Route::Service(_))) => ask(route, evidence.job_id(name), done).await?,
+            ((done, None), Some(member)) => ask(member, evidence.job_id(name), done).await?,
             ((done, None), _) => (done, status.to_string()),
         };
         anyhow::Ok(format!("{name}: {done} of {listed} slots, {}\n", plain(state.lines().next().unwrap_or_default())))
@@ -107,8 +107,8 @@ pub async fn status(args: &Args) -> exit::Result {
 }
 
 /// An agent's own account of a job, or why there is none.
-async fn ask(route: &Route, id: String, stored: usize) -> anyhow::Result<(usize, String)> {
-    let mut link = Link::open(route).await?;
+async fn ask(member: &Member, id: String, stored: usize) -> anyhow::Result<(usize, String)> {
+    let mut link = Link::open(member).await?;
     let progress = match link.client.status(JobId { id }).await {
         Ok(progress) => progress.into_inner(),
         Err(status) => return Ok((stored, link.explain(&status).await)),

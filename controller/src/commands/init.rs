@@ -13,6 +13,9 @@ pub struct Args {
     /// The file to write. An existing one is left alone
     #[arg(default_value = "plan.json")]
     file: PathBuf,
+    /// Write a short calibration of the built-in CG solver, which runs anywhere
+    #[arg(long, conflicts_with = "baseline_dir")]
+    quickstart: bool,
     /// The folder of the old build, relative to the plan
     #[arg(long, value_name = "DIR", requires_all = ["current_dir", "command"])]
     baseline_dir: Option<String>,
@@ -25,6 +28,15 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> exit::Result {
+    let plan =
+        if args.quickstart { include_str!("../../../examples/quickstart.json").into() } else { comparison(args) };
+    let file = args.file.display();
+    let written = std::fs::File::create_new(&args.file).and_then(|mut file| file.write_all(plan.as_bytes()));
+    written.with_context(|| format!("cannot write {file}; name a new file"))?;
+    Ok(Exit::ok(format!("Wrote {file}. Run it with `controller submit {file}`.\n")))
+}
+
+fn comparison(args: &Args) -> String {
     let (stages, command) = match (&args.baseline_dir, &args.current_dir) {
         (Some(baseline), Some(current)) => {
             let stage = |root| format!("{{ \"package_root\": {}, \"exclude\": [\".git\", \".env\"] }}", json!(root));
@@ -33,7 +45,7 @@ pub fn run(args: &Args) -> exit::Result {
         }
         _ => (String::new(), r#"{ "baseline": ["sleep", "0.02"], "current": ["sleep", "0.01"] }"#.to_owned()),
     };
-    let plan = format!(
+    format!(
         r#"{{
   "schema_version": 1,
   "mode": "comparison",
@@ -49,9 +61,5 @@ pub fn run(args: &Args) -> exit::Result {
   ]
 }}
 "#
-    );
-    let file = args.file.display();
-    let written = std::fs::File::create_new(&args.file).and_then(|mut file| file.write_all(plan.as_bytes()));
-    written.with_context(|| format!("cannot write {file}; name a new file"))?;
-    Ok(Exit::ok(format!("Wrote {file}. Run it with `controller submit {file}`.\n")))
+    )
 }

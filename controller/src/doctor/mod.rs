@@ -44,7 +44,7 @@ pub async fn run(args: Args) -> exit::Result {
     let mut probes = BTreeMap::new();
     if !idle.is_empty() {
         let campaign = campaign::Args { fleet: args.fleet, ..Default::default() };
-        match Rehearsal::run(&probe::plan(&idle, args.placement), |slot| slot.pair.is_some(), &campaign).await {
+        match Rehearsal::run(&probe::plan(&idle, args.placement), |slot| slot.pair.is_some(), &fleet, &campaign).await {
             Ok(rehearsal) => {
                 probes.extend(idle.iter().filter_map(|&name| Some((name, Probe::read(&rehearsal.evidence, name)?))));
                 failures.extend(rehearsal.failures);

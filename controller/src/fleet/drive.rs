@@ -82,7 +82,7 @@ pub async fn drive(campaign: &Campaign<'_>, member: &Member, start: Start) -> Re
     let (link, pinned) = match start {
         Start::Fresh(link, pinned) => (*link, Some(pinned)),
         Start::Unreachable(reason) => return fail(reason),
-        Start::Resumed if is_service => (Link::open(&member.route).await?, None),
+        Start::Resumed if is_service => (Link::open(member).await?, None),
         Start::Resumed if audit.ending().is_some() => return Ok(None),
         Start::Resumed => return fail("its agent ended with the controller that started it".into()),
     };
@@ -130,9 +130,19 @@ impl Driver<'_> {
             tokio::time::sleep(pause).await;
             pause = LONGEST_RETRY.min(2 * pause);
         };
+        let ending = self.blame_slurm(ending).await;
         self.recorder.end(ending)?;
         self.campaign.progress.update(&self.member.name, 0, Duration::ZERO);
         Ok(true)
+    }
+
+    /// Slurm ends a job by signalling all its processes, and any of them may be the first to fail.
+    async fn blame_slurm(&self, ending: Ending) -> Ending {
+        let Route::Slurm(node) = &self.member.route else { return ending };
+        if ending == Ending::Complete || self.is_cancelled() {
+            return ending;
+        }
+        node.revocation().await.inspect(|reason| self.say(reason)).map_or(ending, Ending::failed)
     }
 
     /// Gives no ending if the campaign is left to run detached.

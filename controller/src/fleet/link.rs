@@ -1,7 +1,6 @@
 //! A connection to one agent.
 
 use std::error::Error;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,29 +8,22 @@ use quartet_campaign::machine::Facts;
 use quartet_campaign::selector::ARCH;
 use quartet_proto::agent_client::AgentClient;
 use quartet_proto::{PROTOCOL, ProbeReply, ProbeRequest};
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, ChildStderr, Command};
-use tokio::task::JoinHandle;
+use tokio::process::Command;
 use tokio::time::timeout;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use super::{Member, Route, sibling};
+use super::process::Process;
+use super::{Member, Route, bootstrap, sibling};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
-/// How long a launched agent has to clean up once its pipe has closed.
-const EXIT_LIMIT: Duration = Duration::from_secs(10);
-const STDERR_BYTES: usize = 2000;
+const BUFFERING: &str =
+    "; the launcher must pass bytes both ways at once, as `srun --unbuffered` and `kubectl exec --stdin` do";
 
 pub struct Link {
     pub client: AgentClient<Channel>,
     /// Present unless the agent is a service.
     process: Option<Process>,
-}
-
-struct Process {
-    child: Child,
-    stderr: JoinHandle<String>,
 }
 
 /// A host, and what came of calling it.
@@ -59,11 +51,14 @@ impl Probed {
 
 impl Answer {
     async fn fetch(member: &Member) -> Result<Self> {
-        let mut link = Link::open(&member.route).await?;
+        let mut link = Link::open(member).await?;
         let reply = match timeout(PROBE_LIMIT, link.client.probe(ProbeRequest {})).await {
             Ok(Ok(reply)) => reply.into_inner(),
             Ok(Err(status)) => return Err(anyhow!(link.explain(&status).await)),
-            Err(_) => return Err(anyhow!("the agent did not answer within {} s", PROBE_LIMIT.as_secs())),
+            Err(_) => {
+                let hint = matches!(member.route, Route::Launch(..)).then_some(BUFFERING).unwrap_or_default();
+                return Err(anyhow!("the agent did not answer within {} s{hint}", PROBE_LIMIT.as_secs()));
+            }
         };
         ensure!(
             reply.protocol == PROTOCOL,
@@ -80,8 +75,8 @@ impl Answer {
 
 impl Link {
     /// A service is called on first use, and again after a lost connection.
-    pub async fn open(route: &Route) -> Result<Self> {
-        let mut command = match route {
+    pub async fn open(Member { name, route, .. }: &Member) -> Result<Self> {
+        let command = match route {
             Route::Service(endpoint) => return Ok(Self::over(endpoint.connect_lazy(), None)),
             Route::Local => {
                 let mut command = Command::new(sibling("agent")?);
@@ -90,21 +85,16 @@ impl Link {
                 command
             }
             Route::Launch(argv, folder) => {
+                let argv = bootstrap::through_ssh(argv).unwrap_or_else(|| argv.clone());
                 let mut command = Command::new(&argv[0]);
-                command.args(&argv[1..]).current_dir(folder);
+                // `srun` otherwise holds output back until a line ends.
+                command.args(&argv[1..]).current_dir(folder).env("SLURM_UNBUFFEREDIO", "1");
                 command
             }
+            Route::Slurm(node) => node.allocation(name).await?.agent(),
         };
-        let program = command.as_std().get_program().display().to_string();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().with_context(|| format!("cannot start `{program}`"))?;
-        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-        let ((stdin, stdout), stderr) = pipes.context("the pipes are missing")?;
-        let process = Process { child, stderr: tokio::spawn(tail(stderr)) };
-        match quartet_proto::stdio::connect(stdin, stdout).await {
-            Ok(channel) => Ok(Self::over(channel, Some(process))),
-            Err(error) => Err(anyhow!("`{program}`: {error:#}{}", process.finish().await)),
-        }
+        let (process, pipes) = Process::start(name, command).await?;
+        Ok(Self::over(pipes.into_channel(!matches!(route, Route::Local)).await?, Some(process)))
     }
 
     fn over(channel: Channel, process: Option<Process>) -> Self {
@@ -154,25 +144,4 @@ impl Link {
             process.finish().await;
         }
     }
-}
-
-impl Process {
-    /// How it ended and what it last said, to follow a message.
-    async fn finish(mut self) -> String {
-        let Ok(Ok(status)) = timeout(EXIT_LIMIT, self.child.wait()).await else {
-            let _ = self.child.kill().await;
-            return String::new();
-        };
-        // ssh's connection sharing leaves a process that holds stderr open.
-        let said = timeout(Duration::from_millis(200), self.stderr).await.ok().and_then(Result::ok).unwrap_or_default();
-        format!(" ({status})\n{said}").trim_end().to_owned()
-    }
-}
-
-async fn tail(mut stderr: ChildStderr) -> String {
-    let mut kept = Vec::new();
-    while stderr.read_buf(&mut kept).await.is_ok_and(|read| read > 0) {
-        kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
-    }
-    String::from_utf8_lossy(&kept).into_owned()
 }

@@ -1,20 +1,23 @@
 //! The hosts that a campaign may use, and the ways to reach them.
 
+mod bootstrap;
 pub mod drive;
+mod file;
 pub mod job;
 mod link;
+mod process;
+mod slurm;
 mod upload;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use quartet_campaign::names;
-use quartet_campaign::selector::{ARCH, Selector};
-use quartet_proto::tls::{Credentials, Files, Role};
+use quartet_campaign::selector::Selector;
+use quartet_proto::tls::Files;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde::Deserialize;
-use toml::Spanned;
 use tonic::transport::Endpoint;
 
 pub use self::link::{Answer, Link, Probed};
@@ -53,23 +56,8 @@ pub enum Route {
     Local,
     /// A command that starts `agent stdio`, and the folder to run it in.
     Launch(Vec<String>, PathBuf),
+    Slurm(Rc<slurm::Node>),
     Service(Box<Endpoint>),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct FleetFile {
-    tls: Option<Files>,
-    hosts: BTreeMap<Spanned<String>, HostEntry>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct HostEntry {
-    address: Option<String>,
-    launch: Option<Vec<String>>,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
 }
 
 impl Fleet {
@@ -78,30 +66,9 @@ impl Fleet {
             let local = Member { name: LOCAL.into(), labels: BTreeMap::new(), route: Route::Local };
             return Ok(Self { file: None, members: vec![local], tls: None });
         };
-        let text = crate::text::read(file)?;
-        let at = |offset| format!("{}:{}", file.display(), quartet_campaign::text::line_at(&text, offset));
-        let FleetFile { tls, hosts } = toml::from_str(&text).map_err(|error| {
-            anyhow::anyhow!(
-                "{}: {}",
-                at(error.span().unwrap_or_default().start),
-                names::with_suggestion(error.message())
-            )
-        })?;
-        ensure!(!hosts.is_empty(), "{}: there are no hosts; add a `[hosts.NAME]` table", file.display());
-        let absolute = std::path::absolute(file)?;
-        let folder = absolute.parent().unwrap_or(&absolute);
-        let tls =
-            tls.map(|tls| Files { ca: folder.join(tls.ca), cert: folder.join(tls.cert), key: folder.join(tls.key) });
-        let credentials = tls.as_ref().map(|files| Credentials::load(files, Role::Controller)).transpose();
-        let credentials = credentials.with_context(|| format!("{}: [tls]", file.display()))?;
-        let (mut members, mut taken) = (Vec::new(), BTreeSet::new());
-        for (name, entry) in hosts {
-            let place = || format!("{}: hosts.{}", at(name.span().start), name.get_ref());
-            ensure!(taken.insert(name.get_ref().to_lowercase()), "{}: this name is taken; rename one", place());
-            members.push(entry.member(name.get_ref(), folder, credentials.as_ref()).with_context(place)?);
-        }
+        let (members, tls) = file::read(file)?;
         allow_descriptors(members.len());
-        Ok(Self { file: Some(absolute), members, tls })
+        Ok(Self { file: Some(std::path::absolute(file)?), members, tls })
     }
 
     /// Refuses a selector that names a host which does not exist.
@@ -136,26 +103,10 @@ impl Fleet {
     }
 }
 
-impl HostEntry {
-    fn member(self, name: &str, folder: &Path, credentials: Option<&Credentials>) -> Result<Member> {
-        ensure!(names::is_safe(name), "this name is unsafe; {}", names::NAME_RULE);
-        ensure!(!self.labels.contains_key(ARCH), "the label `{ARCH}` comes from the host itself; remove it");
-        let route = match (self.address, self.launch) {
-            (Some(address), None) => {
-                let credentials = credentials.context("an `address` needs the `[tls]` table; see `controller pki`")?;
-                Route::Service(Box::new(credentials.endpoint(name, &address)?))
-            }
-            (None, Some(argv)) if !argv.is_empty() => Route::Launch(argv, folder.to_owned()),
-            _ => bail!("give either `address = \"HOST:PORT\"` or `launch = [\"ssh\", \"HOST\", \"agent\", \"stdio\"]`"),
-        };
-        Ok(Member { name: name.to_owned(), labels: self.labels, route })
-    }
-}
-
 /// Each host takes a few descriptors, and the usual soft limit is 1,024.
 fn allow_descriptors(hosts: usize) {
     let limit = getrlimit(Resource::Nofile);
-    let wanted = 256 + 6 * hosts as u64;
+    let wanted = 256 + 10 * hosts as u64;
     if limit.current.is_some_and(|current| current < wanted) {
         let _ =
             setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });
