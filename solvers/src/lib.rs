@@ -2,6 +2,7 @@
 
 pub mod blas;
 mod cg;
+mod cuda;
 pub mod environment;
 pub mod failure;
 pub mod output;

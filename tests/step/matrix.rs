@@ -77,7 +77,7 @@ fn bad_input_runs_nothing_and_names_its_flag() {
     let site = Site::new();
     site.write("file", "");
     for (flags, message) in [
-        ("--device gpu", "--device: this version has no GPU step"),
+        ("--device gpu --provider native", "--provider: this needs the device `cpu`"),
         ("--evidence-class formal --repeats 7", "--repeats: formal evidence takes no measurement override"),
         ("--evidence-class formal --provider native", "--provider: formal evidence takes only `openblas`"),
         ("--np 100000 --nh 100000", "--np: np 100000 and nh 100000 pass the limit"),

@@ -135,7 +135,7 @@ fn formal_evidence_takes_no_override() {
     for flag in ["--min-steps 64", "--max-steps 9", "--target-repeat-ms 9", "--repeats 7", "--warmup-steps 64"] {
         site.qualify(flag).expect(2).says("formal evidence takes no measurement override");
     }
-    site.qualify("--device gpu --device-ids 0,2").expect(2).says("no GPU step");
+    site.qualify("--device gpu --device-ids 0,0").expect(2).says("0 is listed twice");
     site.qualify("--limit np3-*=5").expect(2).says("matches no row; they are named like `np1-nh512-fp32`");
 
     site.qualify("--matrix-profile formal --evidence-class formal --plan-only --output-dir out").expect(0);

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use quartet_campaign::machine::placement::DEVICE_UUIDS;
 use quartet_campaign::process::{Containment, End, Observed, Outcome, Receipt};
 use quartet_host::cgroup::Cgroup;
 use quartet_host::process::{Child, Exit, Spawn};
@@ -144,7 +145,9 @@ fn environment(launch: &Launch, takes_turns: bool) -> Vec<(OsString, OsString)> 
         env.push((name.into(), value));
     };
     if !launch.placement.device_uuids.is_empty() {
-        set(VISIBLE_DEVICES, launch.placement.device_uuids.join(",").into());
+        for name in [VISIBLE_DEVICES, DEVICE_UUIDS] {
+            set(name, launch.placement.device_uuids.join(",").into());
+        }
     } else if let Some(mask) = std::env::var_os(VISIBLE_DEVICES)
         && launch.env.iter().all(|(name, _)| name != VISIBLE_DEVICES)
     {

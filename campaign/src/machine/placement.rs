@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Topology, id_list};
 
+/// The variable that lists the GPUs of `device_ids` for a worker, which tells them from a scheduler's mask.
+pub const DEVICE_UUIDS: &str = "QUARTET_DEVICE_UUIDS";
+
 /// Under this name clap takes a whole list from one value, so that ranges work.
 type Ids = Vec<u32>;
 

@@ -94,6 +94,11 @@ fn check_built_in(expected: &Expected, reading: &Reading) -> Result<()> {
 fn expected_environment(configuration: &Configuration, outcome: &Outcome) -> Vec<(String, Value)> {
     let mut expected =
         Vec::from_iter(outcome.placement.requested.cpus.iter().map(|cpus| ("/affinity".into(), json!(cpus))));
+    let uuids = &outcome.placement.requested.device_uuids;
+    let on_cpu = |settings: &Value| settings["device"] != "cuda" && settings["device"] != "gpu";
+    if !uuids.is_empty() && !configuration.spec.iter().chain(&configuration.step).any(on_cpu) {
+        expected.push(("/visible_device_uuids".into(), json!(uuids)));
+    }
     if let Some(threads) = configuration.threads {
         expected.push(("/threads".into(), json!(threads)));
         expected.extend(THREAD_VARIABLES.map(|name| (format!("/thread_variables/{name}"), json!(threads.to_string()))));

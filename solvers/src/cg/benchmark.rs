@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::anyhow;
-use quartet_campaign::workload::cg::{Case, Comparison, Fixture, Sampling, Spec, Storage};
+use quartet_campaign::workload::cg::{Case, Comparison, ExecutionMode, Fixture, Sampling, Spec, Storage};
 use serde_json::{Value, json};
 
 use super::artifact::{Artifact, CaseRecord, Files, SCHEMA_VERSION, Schedule, Standing};
@@ -13,6 +13,7 @@ use super::machine::Machine;
 use super::policy::{Policy, Status};
 use super::system::{Matrix, System, norm};
 use super::williams;
+use crate::cuda::Cards;
 use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::turns::Turns;
@@ -26,10 +27,15 @@ pub struct Benchmark {
 impl Benchmark {
     pub fn new(spec: Spec) -> Result<Self, Failure> {
         let process = Environment::capture(spec.threads)?;
-        let machine = Machine::claim(&spec, &process.affinity)?;
+        let mut machine = Machine::claim(&spec, &process.affinity)?;
         let mut environment = json!(process);
         environment["instruction_set"] = json!(machine.instruction_set);
         environment["pinned_cpus"] = json!(machine.pinned_cpus);
+        if let Some(id) = spec.cuda_device {
+            let cards = Cards::find()?;
+            machine.card = Some(cards.open(id)?);
+            cards.describe(machine.card.as_slice(), &mut environment);
+        }
         Ok(Self { spec, environment, machine })
     }
 
@@ -60,6 +66,7 @@ impl Benchmark {
             preconditioner: solver.preconditioner,
             fused: solver.fused,
             scope: *scope,
+            device_scalars: solver.execution_mode == Some(ExecutionMode::Device),
         }
     }
 

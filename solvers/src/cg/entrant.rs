@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use quartet_campaign::workload::cg::Candidate;
 
 use super::artifact::{Check, Preparation, ResultRecord, Standing};
-use super::candidates::{Problem, Runner};
+use super::candidates::{Fault, Problem, Runner};
 use super::policy::{Outcome, Status};
 use super::system::norm;
 
@@ -27,7 +27,11 @@ impl<'a> Entrant<'a> {
         let runner = runner.and_then(|candidate| Runner::new(candidate, problem));
         let record = ResultRecord {
             name: name.to_owned(),
-            status: if runner.is_ok() { Standing::Measured } else { Standing::Ineligible },
+            status: match &runner {
+                Ok(_) => Standing::Measured,
+                Err(error) if error.is::<Fault>() => Standing::Invalid,
+                Err(_) => Standing::Ineligible,
+            },
             reason: runner.as_ref().err().map(|reason| format!("{reason:#}")),
             check: None,
             round_elapsed_ns: Vec::new(),
@@ -50,7 +54,10 @@ impl<'a> Entrant<'a> {
         let Some(runner) = &mut self.runner else { return };
         let Problem { system, policy, .. } = self.problem;
         let outcome = runner.call();
-        let (residual, threshold) = (system.residual_norm(runner.answer()), policy.threshold(norm(&system.rhs)));
+        let (residual, threshold) = match runner.answer() {
+            Ok(answer) => (system.residual_norm(answer), policy.threshold(norm(&system.rhs))),
+            Err(fault) => return self.disqualify(format!("{fault:#}")),
+        };
         self.expect_same_work(outcome);
         self.record.check = Some(Check { outcome, true_residual_norm: residual, residual_threshold: threshold });
         let Outcome { iterations, .. } = outcome;
@@ -90,7 +97,8 @@ impl<'a> Entrant<'a> {
 
     fn expect_same_work(&mut self, outcome: Outcome) {
         if let Some(first) = self.record.check.map(|check| check.outcome).filter(|&first| first != outcome) {
-            self.disqualify(format!("the work changed between solves, from {first:?} to {outcome:?}"));
+            let fault = self.runner.as_mut().and_then(|runner| runner.answer().err()).map(|fault| format!("{fault:#}"));
+            self.disqualify(fault.unwrap_or(format!("the work changed between solves, from {first:?} to {outcome:?}")));
         }
     }
 

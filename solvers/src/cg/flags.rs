@@ -2,7 +2,7 @@
 
 use clap::Args;
 use quartet_campaign::workload::cg::{
-    Algorithm, Case, Device, Preconditioner, Request, SUITES, SamplingRequest, Scope, SolverRequest,
+    Algorithm, Case, Device, ExecutionMode, Preconditioner, Request, SUITES, SamplingRequest, Scope, SolverRequest,
 };
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error, StrDeserializer};
@@ -27,7 +27,8 @@ pub struct Flags {
     seed: Option<u64>,
 
     /// Any of native, native-blas, faer-out, sprs-out, native-cg, native-pcg, faer-cg, faer-pcg, faer-lu-total,
-    /// faer-lu-reuse, faer-cholesky-total and faer-cholesky-reuse [default: by suite]
+    /// faer-lu-reuse, faer-cholesky-total and faer-cholesky-reuse; on a GPU, cuda-native and cuda-cublas [default: by
+    /// suite]
     #[arg(
         long,
         visible_alias = "implementation",
@@ -63,11 +64,18 @@ pub struct Flags {
     /// The most threads that a solve may use [default: 1]
     #[arg(long, value_name = "N", help_heading = "Solver")]
     threads: Option<u32>,
-    /// Only cpu can be run [default: cpu]
+    /// cpu or cuda [default: cuda for a CUDA suite, otherwise cpu]
     #[arg(long, value_name = "NAME", value_parser = word::<Device>, help_heading = "Solver")]
     device: Option<Device>,
+    /// The GPU, counted in PCI order among those that are visible [default: 0]
+    #[arg(long, visible_alias = "device-ids", value_name = "ID", help_heading = "Solver")]
+    cuda_device: Option<u32>,
+    /// Who keeps the scalars and decides when to stop: host or device [default: host]
+    #[arg(long, value_name = "NAME", value_parser = word::<ExecutionMode>, help_heading = "Solver")]
+    cuda_execution_mode: Option<ExecutionMode>,
 
-    /// prepared times the solve; api times its checks, allocations and set-up too [default: prepared]
+    /// prepared times the solve; api times its checks, allocations and set-up too; on a GPU, session reuses only
+    /// the workspace [default: prepared]
     #[arg(long, value_name = "NAME", value_parser = word::<Scope>, help_heading = "Timing")]
     scope: Option<Scope>,
     /// Untimed solves before the first round [default: 3]
@@ -95,6 +103,7 @@ impl From<Flags> for Request {
             threads,
             seed,
             device,
+            cuda_device: flags.cuda_device,
             sampling: Some(SamplingRequest {
                 warmups: flags.warmups,
                 rounds: flags.rounds,
@@ -108,7 +117,7 @@ impl From<Flags> for Request {
                 residual_refresh,
                 fused: (flags.fused || flags.no_fused).then_some(flags.fused),
                 preconditioner,
-                execution_mode: None,
+                execution_mode: flags.cuda_execution_mode,
             }),
             ..Self::default()
         }

@@ -1,4 +1,4 @@
-//! The instruction set and threads that a run uses.
+//! The instruction set, threads and card that a run uses.
 
 use anyhow::{Context, Result, anyhow};
 use faer::Par;
@@ -8,6 +8,7 @@ use quartet_host::affinity;
 
 use super::team::Team;
 use crate::blas::OpenBlas;
+use crate::cuda::Card;
 use crate::failure::Failure;
 
 pub struct Machine {
@@ -17,6 +18,8 @@ pub struct Machine {
     pub parallelism: Par,
     /// One for each thread. Empty for a single thread, which stays where it was started.
     pub pinned_cpus: Vec<u32>,
+    /// For the CUDA candidates.
+    pub card: Option<Card>,
 }
 
 impl Machine {
@@ -49,7 +52,14 @@ impl Machine {
     }
 
     pub fn single((instruction_set, arch): (&'static str, Arch)) -> Self {
-        Self { instruction_set, arch, team: Team::default(), parallelism: Par::Seq, pinned_cpus: Vec::new() }
+        Self {
+            instruction_set,
+            arch,
+            team: Team::default(),
+            parallelism: Par::Seq,
+            pinned_cpus: Vec::new(),
+            card: None,
+        }
     }
 }
 

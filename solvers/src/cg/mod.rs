@@ -1,12 +1,13 @@
 //! The conjugate-gradient benchmark.
 //!
-//! `system` makes the inputs. `policy` is the algorithm, `native` its fast back end, and `candidates` everything that
+//! `system` makes the inputs. `policy` is the algorithm, `native` and `cuda` its back ends, and `candidates` everything that
 //! can be timed. `entrant` gates one candidate and `benchmark` schedules them. `commands` is what users call.
 
 mod artifact;
 mod benchmark;
 mod candidates;
 pub mod commands;
+mod cuda;
 mod entrant;
 mod flags;
 mod machine;

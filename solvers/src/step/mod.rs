@@ -2,6 +2,7 @@
 
 mod engine;
 mod gemv;
+mod gpu;
 mod matrix;
 mod model;
 mod native;
@@ -22,9 +23,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use quartet_campaign::machine::placement;
-use quartet_campaign::workload::step::Request;
-use serde_json::json;
+use quartet_campaign::machine::{Facts, placement};
+use quartet_campaign::workload::step::{Device, Request, Spec};
+use serde_json::{Value, json};
 
 use self::provider::Provider;
 use self::row::Bench;
@@ -73,20 +74,17 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
 fn benchmark<'a>(arguments: &'a Arguments, written: &mut Option<&'a Path>) -> Result<(), Failure> {
     let spec = &arguments.request.resolve().map_err(|error| bad_flag(&error.field, &error.message))?;
-    let (cases, mut turns) = (spec.cases(), Turns::from_environment().map_err(Failure::BadInput)?);
-    if turns.is_some() && cases.len() > 1 {
-        return Err(Failure::bad_input(anyhow!("taking turns needs one row; pass --np, --nh and --dtype")));
+    let turns = Turns::from_environment().map_err(Failure::BadInput)?;
+    if turns.is_some() && spec.rows().len() > 1 {
+        return Err(Failure::bad_input(anyhow!(
+            "taking turns needs one row; pass --np, --nh and --dtype, and on a GPU --gpu-mode"
+        )));
     }
     let files = Vec::from_iter([&arguments.output, &arguments.json_out].into_iter().flatten());
     for path in files.iter().filter(|path| **path != "-") {
         check_writable(path).with_context(|| format!("cannot write {}", path.display())).map_err(Failure::BadInput)?;
     }
     let facts = quartet_host::facts().context("cannot read this machine's topology")?;
-    let boundary = &Boundary::new(&arguments.placement, &facts)?;
-    let pack = spec.pack.as_ref().map(|path| pack::read(path.as_ref(), spec.dtype.unwrap_or(32)));
-    let pack = pack.transpose().map_err(Failure::bad_input)?;
-    let environment = Environment::capture(boundary.physical_cores as u32)?;
-    let bench = Bench { spec, provider: Provider::open(spec)?, boundary, pack: pack.as_ref() };
 
     // The table gives way to a document on stdout.
     let stdout_taken = files.iter().any(|path| *path == "-");
@@ -94,30 +92,54 @@ fn benchmark<'a>(arguments: &'a Arguments, written: &mut Option<&'a Path>) -> Re
         true => std::io::stderr().write_all(line.as_bytes()).context("cannot write to stderr"),
         false => output::print(&line),
     };
+    let Measured { mut artifact, failures } = match spec.device {
+        Device::Cpu => on_cpu(spec, &arguments.placement, &facts, turns, show),
+        Device::Gpu => gpu::run(spec, &arguments.placement, &facts, turns, show),
+    }?;
+
+    if let Some(path) = &arguments.output {
+        (artifact["schema_version"], artifact["metric"]) = (json!(1), json!("time_per_step"));
+        (artifact["spec"], artifact["fingerprint"]) = (spec.reported(), json!(facts.fingerprint));
+        output::write_json(path, &artifact)?;
+        *written = Some(path);
+    }
+    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\n")).into()) }
+}
+
+/// A device's part of the artifact, and why any of its rows failed.
+struct Measured {
+    artifact: Value,
+    failures: Vec<String>,
+}
+
+fn on_cpu(
+    spec: &Spec,
+    request: &placement::Request,
+    facts: &Facts,
+    mut turns: Option<Turns>,
+    show: impl Fn(String) -> anyhow::Result<()>,
+) -> Result<Measured, Failure> {
+    let boundary = &Boundary::new(request, facts)?;
+    let pack = spec.pack.as_ref().map(|path| pack::read(path.as_ref(), spec.dtype.unwrap_or(32)));
+    let pack = pack.transpose().map_err(Failure::bad_input)?;
+    let environment = Environment::capture(boundary.physical_cores as u32)?;
+    let bench = Bench { spec, provider: Provider::open(spec)?, boundary, pack: pack.as_ref() };
+
     show(table::heading(&bench))?;
     let mut rows = Vec::new();
-    for case in cases {
+    for case in spec.cases() {
         let row = bench.measure(case, turns.take()).with_context(|| case.name())?;
         show(table::line(&row))?;
         rows.push(row);
     }
-
-    if let Some(path) = &arguments.output {
-        let artifact = json!({
-            "schema_version": 1,
-            "metric": "time_per_step",
-            "spec": spec.reported(),
-            "environment": environment,
-            "fingerprint": facts.fingerprint,
-            "provider": bench.provider.describe(),
-            "cpu_plan": boundary,
-            "cases": Vec::from_iter(rows.iter().map(|row| row.case(spec))),
-        });
-        output::write_json(path, &artifact)?;
-        *written = Some(path);
-    }
-    let failures = Vec::from_iter(rows.iter().filter_map(|row| Some(format!("{}: {}", row.name, row.failure()?))));
-    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\n")).into()) }
+    let artifact = json!({
+        "environment": environment,
+        "provider": bench.provider.describe(),
+        "cpu_plan": boundary,
+        "cases": Vec::from_iter(rows.iter().map(|row| row.case(spec))),
+    });
+    let failures = rows.iter().filter_map(|row| Some(format!("{}: {}", row.name, row.failure()?))).collect();
+    Ok(Measured { artifact, failures })
 }
 
 /// So that minutes of measuring are not lost to a mistyped path.

@@ -3,13 +3,15 @@
 use serde::Serialize;
 
 use super::engine::Action;
-use super::model::signal;
+use super::model::{Model, signal};
 use super::real::Real;
 use super::stepper::Stepper;
 
 const CHECKS: u64 = 64;
 /// Odd, so that the checks meet every phase of a block; and large, so that the replay outlasts the formal histories.
 const STRIDE: u64 = 37;
+/// The longest replay.
+pub const STEPS: u64 = CHECKS * STRIDE;
 /// Past this many terms in a check, the rows take turns.
 const TERMS_A_CHECK: usize = 1 << 19;
 /// Rounding errors add up like a random walk. This many of its standard lengths is never reached by chance.
@@ -29,8 +31,23 @@ pub struct Receipt {
 /// Replays fresh inputs from the primed history, with trials among them that must leave no trace.
 pub fn check<T: Real>(stepper: &mut Stepper<T>) -> Receipt {
     let model = stepper.model;
+    let decoy = Vec::from_iter(signal().take(model.shape.np));
+    stepper.reset();
+    judge(model, STEPS.min(model.horizon().unwrap_or(u64::MAX)), |step, u, checked| {
+        if checked && step % 5 == 0 {
+            stepper.apply(Action::Trial, &decoy);
+        }
+        stepper.apply(if checked { Action::Step } else { Action::Commit }, u).to_vec()
+    })
+}
+
+/// `output` is given each step in turn, with its input and whether its output will be checked.
+pub fn judge<T: Real>(
+    model: &Model<T>,
+    replayed_steps: u64,
+    mut output: impl FnMut(usize, &[T], bool) -> Vec<T>,
+) -> Receipt {
     let (np, width) = (model.shape.np, model.shape.np * model.shape.nh);
-    let replayed_steps = (CHECKS * STRIDE).min(model.horizon().unwrap_or(u64::MAX));
     let stride = ((replayed_steps / CHECKS).max(1) - 1) | 1;
     let rows_a_check = (TERMS_A_CHECK / width).clamp(np.div_ceil(replayed_steps.min(CHECKS) as usize), np);
     let norms = Vec::from_iter((0..np).map(|row| norm(model.row(row))));
@@ -38,16 +55,12 @@ pub fn check<T: Real>(stepper: &mut Stepper<T>) -> Receipt {
     let inputs: Vec<T> = signal().take(width + replayed_steps as usize * np).collect();
     let newest_first = Vec::from_iter(inputs.rchunks(np).flatten().copied());
     let (mut checked_outputs, mut max_relative_error) = (0, 0.0);
-    stepper.reset();
     for (step, u) in inputs[width..].chunks(np).enumerate() {
-        if !(step as u64).is_multiple_of(stride) {
-            stepper.apply(Action::Commit, u);
+        let checked = (step as u64).is_multiple_of(stride);
+        let y = output(step, u, checked);
+        if !checked {
             continue;
         }
-        if step % 5 == 0 {
-            stepper.apply(Action::Trial, &inputs[..np]);
-        }
-        let y = stepper.apply(Action::Step, u);
         let history = &newest_first[(replayed_steps as usize - 1 - step) * np..][..width];
         for row in (checked_outputs..checked_outputs + rows_a_check).map(|turn| turn % np) {
             let ir = model.ir.get(step * np + row).map_or(0.0, |&ir| ir.into());

@@ -29,6 +29,6 @@ pub fn line(row: &Row) -> String {
     columns(&row.name, &cells)
 }
 
-fn columns(first: &str, rest: &[impl AsRef<str>]) -> String {
+pub fn columns(first: &str, rest: &[impl AsRef<str>]) -> String {
     rest.iter().fold(format!("{first:<18}"), |line, cell| format!("{line} {:>9}", cell.as_ref())) + "\n"
 }

@@ -22,9 +22,15 @@ pub enum Candidate {
     FaerLuReuse,
     FaerCholeskyTotal,
     FaerCholeskyReuse,
+    CudaNative,
+    CudaCublas,
 }
 
 impl Candidate {
+    pub fn is_cuda(self) -> bool {
+        matches!(self, Self::CudaNative | Self::CudaCublas)
+    }
+
     /// The preconditioner that the name fixes, whatever the spec says.
     pub fn preconditioner(self) -> Option<Preconditioner> {
         match self {

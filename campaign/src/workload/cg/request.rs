@@ -38,6 +38,7 @@ pub struct Request {
     pub sampling: Option<SamplingRequest>,
     pub solver: Option<SolverRequest>,
     pub device: Option<Device>,
+    /// Counts the GPUs that the worker is shown, so 0 is the root of `device_ids`.
     pub cuda_device: Option<u32>,
 }
 
@@ -70,16 +71,21 @@ pub struct SolverRequest {
 }
 
 impl Request {
+    /// The device that was named, or else the one that the suite is for.
+    pub fn device(&self) -> Device {
+        let cuda_suite = self.suite.as_ref().is_some_and(|suite| suite.contains("cuda-"));
+        self.device.unwrap_or(if cuda_suite { Device::Cuda } else { Device::Cpu })
+    }
+
     /// The spec that `solvers cg` runs for this request.
     pub fn resolve(&self) -> Result<Spec, SpecError> {
-        if self.device == Some(Device::Cuda) {
-            return Err(SpecError::new("device", "`solvers cg` has no CUDA back end; use cpu"));
-        }
+        let cuda = self.device() == Device::Cuda;
         let cases = match &self.matrix {
             Some(path) => vec![self.matrix_case(path)?],
             None => self.generated_cases()?,
         };
         let defaults: &[&str] = match self.suite_comparison() {
+            _ if cuda => &["cuda-native", "cuda-cublas"],
             Comparison::SparseSolvers => &[
                 "native-cg",
                 "native-pcg",
@@ -97,8 +103,15 @@ impl Request {
         if spec.comparison != self.suite_comparison() {
             return Err(SpecError::new("comparison", "it contradicts the suite; leave it out"));
         }
+        if cuda && !spec.solver.fused {
+            return Err(SpecError::new("solver.fused", "the CUDA kernels are always fused; leave it out"));
+        }
         for name in &spec.implementations {
             let candidate: Candidate = name.parse().map_err(|message| SpecError::new("implementations", message))?;
+            if candidate.is_cuda() != cuda {
+                let needed = if cuda { "cpu" } else { "cuda" };
+                return Err(SpecError::new("implementations", format!("{name} needs the device `{needed}`")));
+            }
             if spec.solver.algorithm == Algorithm::Explicit
                 && candidate.preconditioner() == Some(Preconditioner::Jacobi)
             {
@@ -127,7 +140,7 @@ impl Request {
             Comparison::SparseSolvers => {
                 &["native-cg", "native-pcg", "scipy-cg", "scipy-pcg", "scipy-lu-total", "scipy-lu-reuse"]
             }
-            _ if self.device == Some(Device::Cuda) => &["cuda-native", "torch-cuda-eager"],
+            _ if self.device() == Device::Cuda => &["cuda-native", "torch-cuda-eager"],
             _ if all_dense(&cases) => &["native", "numpy-out", "torch-eager-out"],
             _ => &["native", "scipy-out", "torch-eager-out"],
         };
@@ -135,7 +148,8 @@ impl Request {
     }
 
     fn suite(&self) -> Option<&str> {
-        self.suite.as_deref().or((self.matrix.is_none() && self.cases.is_none()).then_some(suite::DEFAULT))
+        let default = if self.device == Some(Device::Cuda) { suite::CUDA_DEFAULT } else { suite::DEFAULT };
+        self.suite.as_deref().or((self.matrix.is_none() && self.cases.is_none()).then_some(default))
     }
 
     fn suite_comparison(&self) -> Comparison {
@@ -193,7 +207,7 @@ impl Request {
         if self.rhs.is_some() && self.matrix.is_none() {
             return Err(SpecError::new("rhs", "a right-hand side needs a matrix file"));
         }
-        let cuda = self.device == Some(Device::Cuda);
+        let cuda = self.device() == Device::Cuda;
         let solver = self.solver()?;
         for (field, needs_cuda) in
             [("cuda_device", self.cuda_device.is_some()), ("solver.execution_mode", solver.execution_mode.is_some())]

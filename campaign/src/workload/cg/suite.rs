@@ -1,11 +1,17 @@
 //! The named suites.
 
 pub(super) const DEFAULT: &str = "cpu-dense-f64-v1";
+pub(super) const CUDA_DEFAULT: &str = "cuda-dense-f64-v1";
+
+const DENSE: &[&str] = &["dense-64", "dense-256", "dense-1024", "dense-2048"];
+const CSR: &[&str] = &["poisson-8", "poisson-32", "poisson-64", "poisson-128"];
 
 /// Each suite with its cases, in the order they run.
-pub const SUITES: [(&str, &[&str]); 6] = [
-    (DEFAULT, &["dense-64", "dense-256", "dense-1024", "dense-2048"]),
-    ("cpu-csr-f64-v1", &["poisson-8", "poisson-32", "poisson-64", "poisson-128"]),
+pub const SUITES: [(&str, &[&str]); 10] = [
+    (DEFAULT, DENSE),
+    ("cpu-csr-f64-v1", CSR),
+    (CUDA_DEFAULT, DENSE),
+    ("cuda-csr-f64-v1", CSR),
     (
         "sparse-solvers",
         &[
@@ -22,6 +28,8 @@ pub const SUITES: [(&str, &[&str]); 6] = [
     ),
     ("smoke", &["dense-16"]),
     ("smoke-csr", &["poisson-4"]),
+    ("smoke-cuda-dense", &["dense-16"]),
+    ("smoke-cuda-csr", &["poisson-4"]),
 ];
 
 pub(super) fn cases(suite: &str) -> Result<&'static [&'static str], String> {

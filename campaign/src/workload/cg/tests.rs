@@ -35,13 +35,13 @@ fn a_spec_narrows_to_one_row() {
 #[test]
 fn a_foreign_spec_keeps_its_own_names() {
     let asked = request(json!({
-        "suite": "smoke-cuda-dense", "cases": [{ "name": "tiny", "size": 16 }], "device": "cuda", "scope": "session",
+        "suite": "tiny-cuda", "cases": [{ "name": "tiny", "size": 16 }], "device": "cuda", "scope": "session",
         "implementations": ["cuda-native", "torch-cuda-eager"], "solver": { "execution_mode": "device" },
     }));
     let arguments = asked.resolve_foreign().unwrap().foreign_arguments().join(" ");
-    assert!(arguments.starts_with("--suite smoke-cuda-dense --implementations cuda-native,torch-cuda-eager "));
+    assert!(arguments.starts_with("--suite tiny-cuda --implementations cuda-native,torch-cuda-eager "));
     assert!(arguments.ends_with("--device cuda --cuda-device 0 --cuda-execution-mode device --fused"));
-    assert_eq!(asked.resolve().unwrap_err().field, "device");
+    assert_eq!(asked.resolve().unwrap_err().field, "suite");
 }
 
 #[test]

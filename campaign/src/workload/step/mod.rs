@@ -1,5 +1,6 @@
 //! The step benchmark: what a plan or a command line may ask for, and the complete spec that it resolves to.
 
+mod gpu;
 mod tasks;
 
 use clap::ValueEnum;
@@ -7,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::gpu::GpuMode;
 pub use self::tasks::{Task, plan_tasks};
 use super::SpecError;
 use crate::spelling::spelled_as_in_json;
@@ -27,9 +29,12 @@ pub struct Request {
     /// Where the step runs [default: cpu]
     #[arg(long, value_enum)]
     pub device: Option<Device>,
-    /// What computes the step; never substituted [default: openblas]
+    /// What computes the step; never substituted [default: openblas, or cuda on a GPU]
     #[arg(long, value_enum)]
     pub provider: Option<Provider>,
+    /// Time only this one of a GPU's three modes
+    #[arg(long, value_enum)]
+    pub gpu_mode: Option<GpuMode>,
     /// Ports [default: 1, 2, 4, 8, 16, 32, 64 and 128]
     #[arg(long)]
     pub np: Option<usize>,
@@ -42,10 +47,10 @@ pub struct Request {
     /// Your own model: a NumPy .npz with `h` (nh, np, np) and optionally `ir` (steps, np)
     #[arg(long, value_name = "FILE")]
     pub pack: Option<String>,
-    /// Which rows run [default: custom with np, nh, dtype or pack, otherwise formal]
+    /// Which rows run [default: custom with np, nh, dtype or pack, otherwise formal, or local-regression on a GPU]
     #[arg(long, value_enum)]
     pub matrix_profile: Option<MatrixProfile>,
-    /// What the result may be used for [default: diagnostic with an override or the native provider, otherwise formal]
+    /// What the result may be used for [default: diagnostic with an override, the native provider or a GPU, otherwise formal]
     #[arg(long, value_enum)]
     pub evidence_class: Option<EvidenceClass>,
     /// Override the fewest measured steps in a repeat [default: 64]
@@ -83,6 +88,8 @@ pub enum Provider {
     Openblas,
     /// The newest taps directly and the rest in the frequency domain
     Native,
+    /// On a GPU: the newest taps directly, and the rest for eight steps in one pass
+    Cuda,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ValueEnum)]
@@ -92,12 +99,15 @@ pub enum MatrixProfile {
     Formal,
     /// The rows that np, nh, dtype or pack select
     Custom,
+    /// Eight rows on a GPU, with a small fixed budget
+    #[serde(rename = "local-regression")]
+    LocalRegression,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum EvidenceClass {
-    /// OpenBLAS on the kernels that it picks itself, under the fixed timing contract
+    /// OpenBLAS on the kernels that it picks itself, or a GPU, under the fixed timing contract
     Formal,
     /// Any provider and any timing
     Diagnostic,
@@ -125,6 +135,8 @@ impl Measurement {
 pub struct Spec {
     pub device: Device,
     pub provider: Provider,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_mode: Option<GpuMode>,
     pub np: Option<usize>,
     pub nh: Option<usize>,
     pub dtype: Option<u32>,
@@ -180,23 +192,26 @@ fn refuse<T>(field: &'static str, message: impl Into<String>) -> Result<T, SpecE
 impl Request {
     pub fn resolve(&self) -> Result<Spec, SpecError> {
         let device = self.device.unwrap_or(Device::Cpu);
-        if device == Device::Gpu {
-            return refuse("device", "this version has no GPU step, and never runs the CPU's instead; ask for `cpu`");
-        }
+        self.check_device(device)?;
         if self.step_deadline_ns == Some(0) {
             return refuse("step_deadline_ns", "must be at least 1");
         }
-        let provider = self.provider.unwrap_or(Provider::Openblas);
+        let provider = self.provider.unwrap_or(if device == Device::Gpu { Provider::Cuda } else { Provider::Openblas });
+        let matrix_profile = self.matrix_profile()?;
         let spec = Spec {
             device,
             provider,
+            gpu_mode: self.gpu_mode,
             np: self.np,
             nh: self.nh,
             dtype: self.dtype,
             pack: self.pack.clone(),
-            matrix_profile: self.matrix_profile()?,
+            matrix_profile,
             evidence_class: self.evidence_class(provider)?,
-            measurement: self.measurement()?,
+            measurement: match matrix_profile {
+                MatrixProfile::LocalRegression => self.local_budget()?,
+                _ => self.measurement()?,
+            },
             step_deadline_ns: self.step_deadline_ns,
         };
         for Shape { np, nh } in spec.cases().iter().filter_map(|case| case.shape) {
@@ -215,11 +230,13 @@ impl Request {
             return refuse("pack", "brings its own shape; leave out np and nh");
         }
         match (self.matrix_profile, shaped || self.dtype.is_some() || self.pack.is_some()) {
-            (Some(MatrixProfile::Formal), true) => {
-                refuse("matrix_profile", "`formal` is all 48 rows; leave it out, or leave out np, nh, dtype and pack")
-            }
+            (Some(whole @ (MatrixProfile::Formal | MatrixProfile::LocalRegression)), true) => refuse(
+                "matrix_profile",
+                format!("`{whole}` has fixed rows; leave it out, or leave out np, nh, dtype and pack"),
+            ),
             (Some(MatrixProfile::Custom), false) => refuse("matrix_profile", "`custom` needs np, nh, dtype or pack"),
             (_, true) => Ok(MatrixProfile::Custom),
+            (_, false) if self.wants_local_regression() => Ok(MatrixProfile::LocalRegression),
             (_, false) => Ok(MatrixProfile::Formal),
         }
     }
@@ -239,7 +256,7 @@ impl Request {
         let overridden = self.overrides().into_iter().find_map(|(field, value, _)| value.map(|_| field));
         let informal = match overridden {
             Some(field) => Some((field, "formal evidence takes no measurement override")),
-            None => (provider != Provider::Openblas).then_some(("provider", "formal evidence takes only `openblas`")),
+            None => (provider == Provider::Native).then_some(("provider", "formal evidence takes only `openblas`")),
         };
         match (self.evidence_class, informal) {
             (Some(EvidenceClass::Formal), Some((field, why))) => {
@@ -247,6 +264,7 @@ impl Request {
             }
             (Some(class), _) => Ok(class),
             (None, Some(_)) => Ok(EvidenceClass::Diagnostic),
+            (None, None) if provider == Provider::Cuda => Ok(EvidenceClass::Diagnostic),
             (None, None) => Ok(EvidenceClass::Formal),
         }
     }
@@ -282,6 +300,7 @@ impl Spec {
         let taps = axis(self.nh, &FORMAL_TAPS);
         let shapes = match self.pack {
             Some(_) => vec![None],
+            None if self.matrix_profile == MatrixProfile::LocalRegression => gpu::LOCAL_SHAPES.map(Some).into(),
             None => (axis(self.np, &FORMAL_PORTS).into_iter())
                 .flat_map(|np| taps.iter().map(move |&nh| Some(Shape { np, nh })))
                 .collect(),
@@ -292,17 +311,25 @@ impl Spec {
 
     /// Each row's case and candidate, as the artifact names them.
     pub fn rows(&self) -> Vec<(String, String)> {
-        self.cases().iter().map(|case| (case.name(), self.provider.to_string())).collect()
+        let candidates = &match self.device {
+            Device::Cpu => vec![self.provider.to_string()],
+            Device::Gpu => self.gpu_modes().iter().map(GpuMode::to_string).collect(),
+        };
+        self.cases()
+            .into_iter()
+            .flat_map(|case| candidates.iter().map(move |name| (case.name(), name.clone())))
+            .collect()
     }
 
-    /// This spec narrowed to one of its [`rows`](Self::rows). A spec has one candidate, so the case decides.
-    pub fn only(&self, case: &str, _candidate: &str) -> Spec {
+    /// This spec narrowed to one of its [`rows`](Self::rows).
+    pub fn only(&self, case: &str, candidate: &str) -> Spec {
         let Some(case) = self.cases().into_iter().find(|known| known.name() == case) else { return self.clone() };
         Spec {
             np: case.shape.map(|shape| shape.np),
             nh: case.shape.map(|shape| shape.nh),
             dtype: Some(case.dtype),
             matrix_profile: MatrixProfile::Custom,
+            gpu_mode: self.gpu_modes().into_iter().find(|mode| mode.to_string() == candidate),
             ..self.clone()
         }
     }
@@ -312,10 +339,13 @@ impl Spec {
         fn text(value: Option<impl ToString>) -> Option<String> {
             value.map(|value| value.to_string())
         }
-        let overridden = |value: u64| text((self.evidence_class == EvidenceClass::Diagnostic).then_some(value));
+        let fixed =
+            self.evidence_class == EvidenceClass::Formal || self.matrix_profile == MatrixProfile::LocalRegression;
+        let overridden = |value: u64| text((!fixed).then_some(value));
         let flags = [
             ("--device", Some(self.device.to_string())),
             ("--provider", Some(self.provider.to_string())),
+            ("--gpu-mode", text(self.gpu_mode)),
             ("--np", text(self.np)),
             ("--nh", text(self.nh)),
             ("--dtype", text(self.dtype)),

@@ -24,8 +24,27 @@ fn the_default_is_the_formal_matrix() {
 }
 
 #[test]
+fn a_gpu_runs_the_local_regression_unless_it_is_asked_for_more() {
+    let local = resolve("--device gpu").unwrap();
+    assert_eq!(
+        (local.matrix_profile, local.evidence_class),
+        (MatrixProfile::LocalRegression, EvidenceClass::Diagnostic)
+    );
+    let Measurement { min_steps, max_steps, repeats, warmup_steps, .. } = local.measurement;
+    assert_eq!([min_steps, max_steps, repeats, warmup_steps], [2048, 2048, 5, 64]);
+    assert_eq!((local.cases().len(), local.rows().len()), (8, 24));
+    assert_eq!(local.rows()[23], ("np128-nh1024-fp64".to_owned(), "cpu-resident".to_owned()));
+
+    let formal = resolve("--device gpu --matrix-profile formal --evidence-class formal").unwrap();
+    assert_eq!((formal.cases().len(), formal.measurement), (48, Measurement::FORMAL));
+    let experiment = resolve("--device gpu --matrix-profile formal --warmup-steps 9").unwrap();
+    assert_eq!((experiment.evidence_class, experiment.measurement.warmup_steps), (EvidenceClass::Diagnostic, 9));
+}
+
+#[test]
 fn arguments_resolve_to_the_same_spec_for_the_whole_and_for_each_row() {
-    for flags in ["", "--np 3 --max-steps 9", "--pack a.npz --provider native", "--nh 7 --step-deadline-ns 50"] {
+    let cpu = ["", "--np 3 --max-steps 9", "--pack a.npz --provider native", "--nh 7 --step-deadline-ns 50"];
+    for flags in cpu.into_iter().chain(["--device gpu", "--device gpu --evidence-class formal"]) {
         let whole = resolve(flags).unwrap();
         assert_eq!(Command::parse_from(whole.arguments()).request.resolve().unwrap(), whole);
         for row in whole.rows() {
@@ -55,7 +74,15 @@ fn whatever_formal_evidence_refuses_is_labelled_diagnostic() {
 #[test]
 fn a_bad_request_names_its_field() {
     for (flags, field) in [
-        ("--device gpu", "device"),
+        ("--device gpu --pack a.npz", "pack"),
+        ("--device gpu --provider native", "provider"),
+        ("--device gpu --step-deadline-ns 5", "step_deadline_ns"),
+        ("--device gpu --warmup-steps 64", "warmup_steps"),
+        ("--device gpu --matrix-profile local-regression --evidence-class formal", "evidence_class"),
+        ("--device gpu --matrix-profile local-regression --np 8", "matrix_profile"),
+        ("--matrix-profile local-regression", "matrix_profile"),
+        ("--provider cuda", "provider"),
+        ("--gpu-mode end-to-end", "gpu_mode"),
         ("--np 0", "np"),
         ("--np 2 --nh 0", "nh"),
         ("--np 18446744073709551615", "np"),

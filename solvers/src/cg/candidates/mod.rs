@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::control::{Control, Product};
 use self::direct::{Factors, Method};
+use super::cuda::{Cuda, Resident};
 use super::machine::Machine;
 use super::native;
 use super::policy::{Outcome, Policy};
@@ -26,7 +27,22 @@ pub trait Solver {
     /// Solves from x = 0, whatever `x` holds.
     fn solve(&mut self, rhs: &[f64], x: &mut [f64]) -> Outcome;
 
+    /// Brings the last answer to `x`, for a solver that leaves it on a card. Never timed.
+    fn collect(&mut self, _x: &mut [f64]) -> Result<()> {
+        Ok(())
+    }
+
     fn setup(&self) -> Setup;
+}
+
+/// Marks the error of a candidate that should have run here, which fails the run.
+#[derive(Debug)]
+pub struct Fault;
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("its preparation failed")
+    }
 }
 
 /// What a candidate chose at preparation.
@@ -48,6 +64,8 @@ pub struct Problem<'a> {
     pub preconditioner: Preconditioner,
     pub fused: bool,
     pub scope: Scope,
+    /// Whether the card runs the policy itself.
+    pub device_scalars: bool,
 }
 
 impl<'a> Problem<'a> {
@@ -114,6 +132,9 @@ fn recipe<'a>(candidate: Candidate, problem: Problem<'a>) -> Result<Prepare<'a>>
     fn boxed<'a, S: Solver + 'a>(prepare: impl Fn() -> S + 'a) -> Result<Prepare<'a>> {
         Ok(Box::new(move || Box::new(prepare())))
     }
+    if let Some(resident) = Resident::new(candidate, problem)? {
+        return boxed(move || Cuda::new(resident.clone(), problem.scope));
+    }
     if let Some(options) = problem.native(candidate)? {
         return boxed(move || native::Native::new(native::Prepared::new(options)));
     }
@@ -147,13 +168,14 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    /// An error means that the candidate is ineligible.
+    /// An error other than a [`Fault`] means that the candidate is ineligible.
     pub fn new(candidate: Candidate, problem: Problem<'a>) -> Result<Self> {
         let prepare = recipe(candidate, problem)?;
         let start = Instant::now();
         let solver = prepare();
         let preparation = start.elapsed();
-        let api = problem.scope == Scope::Api;
+        // A CUDA solver keeps to its scope itself.
+        let api = problem.scope == Scope::Api && !candidate.is_cuda();
         let keep = match candidate {
             Candidate::FaerLuTotal | Candidate::FaerCholeskyTotal => false,
             Candidate::FaerLuReuse | Candidate::FaerCholeskyReuse => true,
@@ -176,7 +198,8 @@ impl<'a> Runner<'a> {
     }
 
     /// The answer of the last call.
-    pub fn answer(&self) -> &[f64] {
-        &self.x
+    pub fn answer(&mut self) -> Result<&[f64]> {
+        self.kept.iter_mut().try_for_each(|solver| solver.collect(&mut self.x))?;
+        Ok(&self.x)
     }
 }

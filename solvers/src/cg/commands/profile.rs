@@ -4,15 +4,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
-use quartet_campaign::workload::cg::Request;
+use quartet_campaign::workload::cg::{Device, Request};
 use serde::Serialize;
 use serde_json::json;
 
 use super::summary::timing;
 use crate::cg::artifact::SCHEMA_VERSION;
 use crate::cg::benchmark::{Benchmark, described};
+use crate::cg::cuda::Resident;
 use crate::cg::flags::Flags;
 use crate::cg::native::{Prepared, Workspace};
+use crate::cuda::Profiler;
 use crate::failure::Failure;
 use crate::output;
 
@@ -24,6 +26,9 @@ pub struct Profile {
     /// Write the samples to this file, or to stdout for -
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Have Nsight Systems record only the timed calls, each as an NVTX range
+    #[arg(long)]
+    cuda_profiler: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -42,8 +47,12 @@ enum Probe {
 impl Profile {
     pub fn execute(self) -> Result<(), Failure> {
         let mut request = Request::from(self.flags);
-        request.implementations.get_or_insert_with(|| vec!["native".into()]);
+        let ours = if request.device() == Device::Cuda { "cuda-native" } else { "native" };
+        request.implementations.get_or_insert_with(|| vec![ours.into()]);
         let spec = request.resolve().map_err(Failure::bad_input)?;
+        if self.cuda_profiler && spec.device.is_none() {
+            return Err(Failure::BadInput(anyhow!("--cuda-profiler needs --device cuda")));
+        }
         let [(_, name)] = &spec.rows()[..] else {
             return Err(Failure::BadInput(anyhow!("name exactly one --case and one --implementation to profile")));
         };
@@ -54,10 +63,20 @@ impl Profile {
         let before = entrant.record.check;
         entrant.time(0)?;
 
+        let (problem, candidate) = (benchmark.problem(&system), name.parse().map_err(anyhow::Error::msg)?);
         let mut call: Box<dyn FnMut() -> Result<Duration>> = if self.probe == Probe::Solve {
             Box::new(|| entrant.time(1))
+        } else if let Some(resident) = Resident::new(candidate, problem)? {
+            Box::new(move || {
+                let start = Instant::now();
+                match self.probe {
+                    Probe::Workspace => resident.discard(resident.workspace())?,
+                    _ => resident.discard(resident.weights())?,
+                }
+                Ok(start.elapsed())
+            })
         } else {
-            let options = benchmark.problem(&system).native(name.parse().map_err(anyhow::Error::msg)?)?;
+            let options = problem.native(candidate)?;
             let options = options.context("this probe needs a native implementation").map_err(Failure::BadInput)?;
             let prepared = Prepared::new(options);
             Box::new(move || {
@@ -70,7 +89,14 @@ impl Profile {
             })
         };
         (0..sampling.warmups).try_for_each(|_| call().map(drop))?;
-        let samples = (0..sampling.repetitions).map(|_| Ok(call()?.as_nanos() as u64)).collect::<Result<Vec<_>>>()?;
+        let calls = 0..sampling.repetitions;
+        let samples: Vec<Duration> = match problem.machine.card.as_ref().filter(|_| self.cuda_profiler) {
+            Some(card) => {
+                Profiler::capture(card, |profiler| calls.map(|_| profiler.range(c"call", &mut call)).collect())
+            }
+            None => calls.map(|_| call()).collect(),
+        }?;
+        let samples = Vec::from_iter(samples.iter().map(|elapsed| elapsed.as_nanos() as u64));
         drop(call);
         entrant.gate();
         entrant.time(0)?;

@@ -33,6 +33,7 @@ fn problem<'a>(system: &'a System, machine: &'a Machine) -> Problem<'a> {
         preconditioner: Preconditioner::None,
         fused: true,
         scope: Scope::Prepared,
+        device_scalars: false,
     }
 }
 
@@ -134,7 +135,7 @@ proptest! {
                 let [mut first, mut second] = [f64::NAN, 1.0].map(|junk| vec![junk; system.rhs.len()]);
                 assert_eq!([native.solve(&system.rhs, &mut first), native.solve(&system.rhs, &mut second)], [expected; 2]);
                 assert_eq!(first, second);
-                assert_close(&first, control.answer(), 1e-9);
+                assert_close(&first, control.answer().unwrap(), 1e-9);
             }
         }
     }
