@@ -136,8 +136,42 @@ def timing(rig: Rig, repeats: int) -> None:
     print(f"| `ab`'s median of a short command | {ours:.3f} ms | hyperfine -N {peer:.3f} ms | {ours / peer - 1:+.1%} |")
 
 
+def soak(rig: Rig, _: int) -> None:
+    """One agent through 1,000 campaigns, each with a payload that it has not seen."""
+    changing = plan(stage(rig, "empty"), stage(rig, "changing"))
+    with rig.agents(1) as [agent]:
+        for done in range(1, 1001):
+            (rig.folder / "changing/version").write_text(str(done))
+            rig.submit(changing, *FLEET)
+            if done % 250 == 0:
+                disk = sum(path.stat().st_blocks for path in (rig.folder / "agents").rglob("*")) * 512 / 1e6
+                held = (len(os.listdir(f"/proc/{agent}/{kind}")) for kind in ("fd", "task"))
+                print(f"| {done} campaigns | {memory_mb(agent, 'VmRSS'):.1f} MB | {' | '.join(map(str, held))} | {disk:.1f} MB |")
+
+
+def growth(rig: Rig, _: int) -> None:
+    """Each command on a usual campaign and on one ten times its size."""
+
+    def rows(count: int) -> dict[str, Any]:
+        result = {"name": "main", "round_elapsed_ns": [1000 + 7 * number % 11 for number in range(10)]}
+        cases = [{"case": {"name": f"c{n}"}, "sampling": {"repetitions": 1}, "results": [result]} for n in range(count)]
+        (rig.folder / stage(rig, "rows") / "rows.json").write_text(json.dumps({"schema_version": 1, "cases": cases}))
+        worker = {"name": "rows", "command": ["cp", "{stage}/rows.json", "{output}"], "format": "artifact"}
+        return plan("rows", "rows") | {"configurations": [worker], "schedule": "sequential"}
+
+    sizes: dict[str, tuple[int, Callable[[int], dict[str, Any]]]] = {
+        "files": (5000, lambda count: plan(stage(rig, "empty"), stage(rig, f"files{count}", count, 64))),
+        "rows": (500, rows),
+        "slots": (320, lambda count: plan(*[stage(rig, "empty")] * 2, configurations=count // 16)),
+    }
+    for name, (usual, make) in sizes.items():
+        for count in (usual, 10 * usual):
+            costs = [rig.submit(make(count)), *(rig.controller(command, "out") for command in ("report", "verify", "status"))]
+            print(f"| {count:,} {name} | {' | '.join(f'{cost.seconds:.2f} s' for cost in costs)} | {costs[0].peak_mb:.0f} MB |")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (slots, payloads, hosts, memory, timing)}
+    parts = {part.__name__: part for part in (slots, payloads, hosts, memory, timing, soak, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--programs", type=Path, default=Path("target/release"))
