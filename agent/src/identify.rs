@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use quartet_campaign::digest::{Digest, Hasher};
 use quartet_proto::{Command, IdentifyRequest, Identity};
+use walkdir::WalkDir;
 
 use crate::machine::Pass;
 use crate::runner::environment;
@@ -70,7 +71,7 @@ fn identity(path: &Path, pass: &mut Pass) -> Result<Identity> {
     } else {
         ensure!(path.is_dir(), "it is neither a file nor a folder");
         let mut listing = Hasher::default();
-        for entry in stamp::walk(path) {
+        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
             let entry = entry?;
             if entry.file_type().is_file() {
                 listing.update(entry.path().strip_prefix(path)?.as_os_str().as_bytes());

@@ -80,5 +80,7 @@ fn log(event: std::fmt::Arguments) {
 /// Makes a private folder, and gives the path by which workers will see it.
 fn real_folder(path: &Path) -> Result<PathBuf> {
     let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.canonicalize());
+    let made =
+        made.map_err(anyhow::Error::from).and_then(|real| Ok(real.to_str().context("its name is not UTF-8")?.into()));
     made.with_context(|| format!("cannot use {}; choose another `--state-dir`", path.display()))
 }

@@ -142,6 +142,11 @@ impl Pass {
         Ok(())
     }
 
+    /// For another thread. Leave this one first, or a waiting slot would block both.
+    pub fn another(&self) -> Self {
+        self.machine.between_slots()
+    }
+
     /// Call before waiting for anything.
     pub fn leave(&mut self) {
         self.held = None;

@@ -1,5 +1,6 @@
 //! SHA-256, the identity of every file, payload and plan.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::io::{self, Read};
 use std::str::FromStr;
@@ -21,10 +22,20 @@ impl Digest {
     }
 
     /// Copies a stream, and gives the digest and the length of what passed.
-    pub fn of_copy(reader: impl Read, writer: impl io::Write) -> io::Result<(Self, u64)> {
-        let mut writer = Hashing { hasher: Hasher::default(), writer };
-        let length = io::copy(&mut io::BufReader::with_capacity(128 << 10, reader), &mut writer)?;
-        Ok((writer.hasher.finish(), length))
+    pub fn of_copy(mut reader: impl Read, mut writer: impl io::Write) -> io::Result<(Self, u64)> {
+        thread_local! {
+            // Clearing a new one would cost more than hashing a small file.
+            static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
+        }
+        let (mut hasher, mut length) = (Hasher::default(), 0);
+        BUFFER.with_borrow_mut(|buffer| {
+            while let read @ 1.. = reader.read(buffer)? {
+                hasher.update(&buffer[..read]);
+                writer.write_all(&buffer[..read])?;
+                length += read as u64;
+            }
+            Ok((hasher.finish(), length))
+        })
     }
 }
 
@@ -38,23 +49,6 @@ impl Hasher {
 
     pub fn finish(self) -> Digest {
         Digest(self.0.finalize().into())
-    }
-}
-
-struct Hashing<W> {
-    hasher: Hasher,
-    writer: W,
-}
-
-impl<W: io::Write> io::Write for Hashing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.writer.write(bytes)?;
-        self.hasher.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
     }
 }
 

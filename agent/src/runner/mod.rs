@@ -141,8 +141,8 @@ impl<'a> Runner<'a> {
             inherited_env: environment::inherited_names(&job.commands),
         };
         self.record(&Entry::Started(Box::new(started)), [])?;
-        let check_everything = || payloads.check_stamps().and_then(|()| identify::check(&job.pinned));
-        check_everything()?;
+        payloads.check_quickly(&mut self.agent.machine.between_slots())?;
+        identify::check(&job.pinned)?;
         self.hand_over(0);
         for slot in &job.slots {
             if self.campaign.state().finished_groups.contains(&slot.group) {
@@ -154,7 +154,7 @@ impl<'a> Runner<'a> {
                 .with_context(|| format!("slot {}", slot.index))?;
             self.hand_over(1);
         }
-        check_everything()
+        payloads.check_stamps().and_then(|()| identify::check(&job.pinned))
     }
 
     fn run_slot(&mut self, slot: &Slot) -> Result<()> {

@@ -67,7 +67,8 @@ impl Store {
             }
         }
         let mut staging = Staging { trees, wanted: Vec::new() };
-        for folder in self.newest_first()? {
+        let is_donor = |folder: &PathBuf| !staging.trees.iter().any(|tree| tree.is_new && tree.folder == *folder);
+        for folder in Vec::from_iter(self.newest_first()?.into_iter().filter(is_donor)) {
             if lacking.is_empty() {
                 break;
             }
@@ -154,7 +155,7 @@ impl Staging {
     /// Whether `donor` had the right content for all of `places`.
     fn copy(&self, donor: &Path, places: &[missing::File], pass: &mut Pass) -> io::Result<bool> {
         for place in places {
-            let Some(source) = tree::open_plain(donor) else { return Ok(false) };
+            let Some((source, _)) = tree::open_plain(rustix::fs::CWD, donor) else { return Ok(false) };
             if !self.trees[place.tree as usize].write(place.file as usize, pass.pace(source))? {
                 return Ok(false);
             }

@@ -1,10 +1,14 @@
 //! One payload on disk: `manifest`, and the `files` that it lists. A job claims it with a lock, so no two share it.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::collections::BTreeSet;
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -13,13 +17,15 @@ use prost::bytes::Bytes;
 use quartet_campaign::digest::Digest;
 use quartet_campaign::{frozen, names};
 use quartet_proto::Manifest;
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags, openat};
 use walkdir::WalkDir;
 
 use super::remove;
 use crate::machine::Pass;
 
 const BLOCK_BYTES: u64 = 4096;
+const FOLDER_MODE: u32 = 0o755;
+const MAX_THREADS: usize = 8;
 const MAX_FILE_BYTES: u64 = 1 << 40;
 
 /// Every staged file is this old, so that both sides look alike and any write shows.
@@ -49,6 +55,10 @@ impl Listing {
         Self::decode(fs::read(folder.join("manifest")).ok()?.into()).ok()
     }
 
+    pub(super) fn index_of(&self, path: &str) -> Option<usize> {
+        self.files.binary_search_by(|file| file.path.as_str().cmp(path)).ok()
+    }
+
     pub(super) fn disk_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.size.next_multiple_of(BLOCK_BYTES)).sum::<u64>() + BLOCK_BYTES
     }
@@ -58,6 +68,8 @@ pub struct Tree {
     pub(super) folder: PathBuf,
     pub(super) listing: Listing,
     pub(super) is_new: bool,
+    /// The open root, so that a file's path need not be walked from the top.
+    files: File,
     _claim: File,
 }
 
@@ -71,7 +83,8 @@ impl Tree {
             fs::create_dir_all(files_of(&folder))?;
             if let Some(claim) = try_claim(&folder)? {
                 fs::write(folder.join("manifest"), &listing.encoded)?;
-                return Ok(Self { folder, listing, is_new, _claim: claim });
+                fs::set_permissions(files_of(&folder), Permissions::from_mode(FOLDER_MODE))?;
+                return Ok(Self { files: File::open(files_of(&folder))?, folder, listing, is_new, _claim: claim });
             }
         }
         Err(io::Error::other("too many jobs hold this payload"))
@@ -83,59 +96,94 @@ impl Tree {
 
     /// Deletes whatever differs from the manifest, makes its folders, and gives the files that are then missing.
     pub(super) fn keep_sound_files(&self, pass: &mut Pass) -> io::Result<Vec<usize>> {
+        let present = self.keep_listed(pass)?;
+        pass.leave();
+        let damaged = in_parallel(&present, pass, |&index, pass| (!self.is_sound(index, pass)).then_some(index))?;
+        damaged.iter().try_for_each(|&index| remove(&self.root().join(&self.listing.files[index].path)))?;
+        let absent = (0..self.listing.files.len()).filter(|index| present.binary_search(index).is_err());
+        Ok(absent.chain(damaged).collect())
+    }
+
+    /// Leaves exactly the manifest's folders, and of its files those that are there, which it gives in order.
+    fn keep_listed(&self, pass: &mut Pass) -> io::Result<Vec<usize>> {
         let root = self.root();
-        let paths = || self.listing.files.iter().map(|file| Path::new(&file.path));
-        let mut missing: HashMap<_, _> = paths().zip(0..).collect();
-        let mut folders: BTreeSet<_> = paths().flat_map(|path| path.ancestors().skip(1)).collect();
-        folders.insert(Path::new(""));
-        let mut entries = WalkDir::new(&root).into_iter();
+        let mut parents =
+            Vec::from_iter(self.listing.files.iter().filter_map(|file| Some(file.path.rsplit_once('/')?.0)));
+        parents.dedup();
+        let mut folders: BTreeSet<_> = parents.into_iter().flat_map(|parent| Path::new(parent).ancestors()).collect();
+        folders.remove(Path::new(""));
+        let mut present = Vec::new();
+        let mut entries = WalkDir::new(&root).min_depth(1).into_iter();
         while let Some(entry) = entries.next() {
             pass.admit()?;
             let entry = entry?;
-            let path = entry.path().strip_prefix(&root).unwrap_or(entry.path());
+            let path =
+                entry.path().to_str().and_then(|path| path.get(root.as_os_str().len() + 1..)).unwrap_or_default();
             if entry.file_type().is_dir() {
-                if entry.metadata()?.mode() & 0o7777 == 0o755 && folders.remove(path) {
+                if entry.metadata()?.mode() & 0o7777 == FOLDER_MODE && folders.remove(Path::new(path)) {
                     continue;
                 }
                 entries.skip_current_dir();
-            } else if missing.get(path).is_some_and(|&index| self.is_sound(index, pass)) {
-                missing.remove(path);
+            } else if let Some(index) = self.listing.index_of(path) {
+                present.push(index);
                 continue;
             }
             remove(entry.path())?;
         }
         for folder in folders.into_iter().map(|folder| root.join(folder)) {
             fs::create_dir(&folder)?;
-            fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+            fs::set_permissions(&folder, Permissions::from_mode(FOLDER_MODE))?;
         }
-        let mut missing: Vec<_> = missing.into_values().collect();
-        missing.sort_unstable();
-        Ok(missing)
+        present.sort_unstable();
+        Ok(present)
     }
 
     pub(super) fn is_sound(&self, index: usize, pass: &mut Pass) -> bool {
         let wanted = &self.listing.files[index];
-        let Some(file) = open_plain(&self.root().join(&wanted.path)) else { return false };
-        file.metadata()
-            .is_ok_and(|stat| stat.mode() & 0o7777 == mode(wanted) && stat.mtime() == STAGED_AT.as_secs() as i64)
-            && Digest::of_reader(pass.pace(file)).is_ok_and(|found| found == (wanted.sha256, wanted.size))
+        let Some((file, stat)) = open_plain(&self.files, Path::new(&wanted.path)) else { return false };
+        (stat.mode() & 0o7777, stat.mtime(), stat.size()) == (mode(wanted), STAGED_AT.as_secs() as i64, wanted.size)
+            && Digest::of_reader(pass.pace(file.take(wanted.size))).is_ok_and(|(found, _)| found == wanted.sha256)
     }
 
     /// Fills a file from `source`, and says whether that was its content. Nothing else stays on disk.
     pub(super) fn write(&self, index: usize, source: impl Read) -> io::Result<bool> {
         let wanted = &self.listing.files[index];
-        let path = self.root().join(&wanted.path);
-        let mut file = File::create(&path)?;
-        let written = Digest::of_copy(source.take(wanted.size), &mut file).and_then(|found| {
-            file.set_permissions(Permissions::from_mode(mode(wanted)))?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
+        let file = File::from(openat(&self.files, &wanted.path, flags, Mode::from_raw_mode(mode(wanted)))?);
+        let written = Digest::of_copy(source.take(wanted.size), &file).and_then(|found| {
+            if file.metadata()?.mode() & 0o7777 != mode(wanted) {
+                file.set_permissions(Permissions::from_mode(mode(wanted)))?;
+            }
             file.set_modified(SystemTime::UNIX_EPOCH + STAGED_AT)?;
             Ok(found == (wanted.sha256, wanted.size))
         });
         if !matches!(written, Ok(true)) {
-            fs::remove_file(&path)?;
+            fs::remove_file(self.root().join(&wanted.path))?;
         }
         written
     }
+}
+
+/// Hashes on several cores. Threads of a pool would stay, and could wake during a slot.
+fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    pass: &Pass,
+    work: impl Fn(&T, &mut Pass) -> Option<R> + Sync,
+) -> io::Result<Vec<R>> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let drain = || {
+        let mut pass = pass.another();
+        let claimed = std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed)));
+        let found = Vec::from_iter(claimed.filter_map(|item| work(item, &mut pass)));
+        results.lock().unwrap_or_else(PoisonError::into_inner).extend(found);
+    };
+    let threads = thread::available_parallelism()?.get().min(MAX_THREADS).min(items.len());
+    thread::scope(|scope| {
+        (1..threads).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, drain).map(drop))?;
+        drain();
+        io::Result::Ok(())
+    })?;
+    Ok(results.into_inner().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn mode(file: &frozen::File) -> u32 {
@@ -161,8 +209,9 @@ pub fn try_claim(folder: &Path) -> io::Result<Option<File>> {
 }
 
 /// Opens a regular file, and nothing that a worker may have put in its place.
-pub(super) fn open_plain(path: &Path) -> Option<File> {
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = OpenOptions::new().read(true).custom_flags(flags.bits() as i32).open(path).ok()?;
-    file.metadata().ok()?.is_file().then_some(file)
+pub(super) fn open_plain(folder: impl AsFd, path: &Path) -> Option<(File, Metadata)> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(openat(folder, path, flags, Mode::empty()).ok()?);
+    let stat = file.metadata().ok().filter(Metadata::is_file)?;
+    Some((file, stat))
 }

@@ -39,7 +39,7 @@ impl Watch {
         Ok(Self { trees, stamps, events })
     }
 
-    /// The check after a slot.
+    /// The check before the first slot, and after each.
     pub fn check_quickly(&self, pass: &mut Pass) -> Result<()> {
         let Some(events) = &self.events else { return self.check_stamps() };
         let mut buffer = [MaybeUninit::uninit(); 4096];
@@ -53,14 +53,14 @@ impl Watch {
             let path = folder.join(event.file_name().unwrap_or_default().to_string_lossy().as_ref());
             // A write through a mapping raises no other event, but neither does merely opening for writing.
             let tree = &self.trees[*tree];
-            let index = tree.listing.files.binary_search_by(|file| file.path.as_str().cmp(&path.to_string_lossy()));
-            if event.events() != ReadFlags::CLOSE_WRITE || !index.is_ok_and(|index| tree.is_sound(index, pass)) {
+            let index = tree.listing.index_of(&path.to_string_lossy());
+            if event.events() != ReadFlags::CLOSE_WRITE || !index.is_some_and(|index| tree.is_sound(index, pass)) {
                 bail!("the payload was changed at {path:?}; {ADVICE}");
             }
         }
     }
 
-    /// The check before the first slot and after the last.
+    /// The check after the last slot, which also sees a write through a link from outside the tree.
     pub fn check_stamps(&self) -> Result<()> {
         for (tree, &before) in self.trees.iter().zip(&self.stamps) {
             if !stamp::of(&tree.root()).is_ok_and(|now| now == before) {

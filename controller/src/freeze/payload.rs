@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use quartet_campaign::digest::Digest;
 use quartet_campaign::frozen::{File, Payload};
 use quartet_campaign::plan::Stage;
 use rayon::prelude::*;
+use rustix::fs::{Mode, OFlags, openat};
 use walkdir::WalkDir;
 
 const MAX_FILES: usize = 500_000;
@@ -20,7 +22,7 @@ pub struct Hasher {
     output: PathBuf,
     keys: BTreeSet<Digest>,
     /// Both sides of a calibration are one folder, which is read once.
-    known: HashMap<PathBuf, File>,
+    known: HashMap<String, Payload>,
 }
 
 impl Hasher {
@@ -57,22 +59,26 @@ impl Hasher {
     }
 
     fn payload(&mut self, root: &Path, paths: Vec<String>) -> Result<Payload> {
+        let (folder, name) = (fs::File::open(root)?, text(root)?);
         let describe = |path: String| {
-            let place = root.join(&path);
-            if let Some(known) = self.known.get(&place) {
-                return Ok(File { path, ..known.clone() });
+            if let Some(known) = self.known.get(&name).and_then(|known| known.file(&path)) {
+                return Ok(known.clone());
             }
-            let (sha256, size) = hash(&place)?;
+            let read = || {
+                let file = fs::File::from(openat(&folder, &path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?);
+                let stat = file.metadata()?;
+                std::io::Result::Ok((Digest::of_reader(file.take(stat.len()))?, stat.permissions().mode() & 0o100 != 0))
+            };
+            let ((sha256, size), executable) = read().with_context(|| format!("cannot read {name}/{path}"))?;
             ensure!(
                 !self.keys.contains(&sha256),
-                "{} is one of the fleet's private keys; move it, or `exclude` it",
-                place.display()
+                "{name}/{path} is one of the fleet's private keys; move it, or `exclude` it"
             );
-            Ok(File { path, size, sha256, executable: fs::metadata(&place)?.permissions().mode() & 0o100 != 0 })
+            Ok(File { path, size, sha256, executable })
         };
-        let files = paths.into_par_iter().map(describe).collect::<Result<Vec<_>>>()?;
-        self.known.extend(files.iter().map(|file| (root.join(&file.path), file.clone())));
-        Ok(Payload::new(text(root)?, files))
+        let payload = Payload::new(name.clone(), paths.into_par_iter().map(describe).collect::<Result<_>>()?);
+        self.known.insert(name, payload.clone());
+        Ok(payload)
     }
 }
 
@@ -118,10 +124,12 @@ fn globs(patterns: &[String]) -> Result<GlobSet> {
 
 fn list(root: &Path, filter: &Filter, copy_links: bool) -> Result<Vec<String>> {
     let relative = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
-    let private = |path: &Path| PRIVATE_NAMES.into_iter().find(|name| path.iter().any(|part| part == *name));
+    let private = |path: &Path| path.iter().find_map(|part| PRIVATE_NAMES.into_iter().find(|name| part == *name));
     let walk = WalkDir::new(root).follow_links(copy_links).min_depth(1).into_iter();
     let mut paths = Vec::new();
-    for entry in walk.filter_entry(|entry| !filter.exclude.is_match(relative(entry.path()))) {
+    for entry in
+        walk.filter_entry(|entry| filter.exclude.is_empty() || !filter.exclude.is_match(relative(entry.path())))
+    {
         let entry = match entry {
             Err(error) if error.path().is_some_and(|path| path.is_symlink() && !filter.keeps(&relative(path))) => {
                 continue;
@@ -133,13 +141,11 @@ fn list(root: &Path, filter: &Filter, copy_links: bool) -> Result<Vec<String>> {
             continue;
         }
         ensure!(copy_links || !entry.path_is_symlink(), "{place} is a symlink; set `copy_links`, or `exclude` it");
-        let real = if copy_links { entry.path().canonicalize()? } else { entry.path().to_owned() };
-        ensure!(
-            real.starts_with(root),
-            "{place} links to {}, outside the folder; copy it in, or `exclude` it",
-            real.display()
-        );
-        if let Some(name) = private(&path).or(private(&relative(&real))) {
+        let target = entry.path_is_symlink().then(|| entry.path().canonicalize()).transpose()?;
+        if let Some(target) = target.as_ref().filter(|target| !target.starts_with(root)) {
+            bail!("{place} links to {}, outside the folder; copy it in, or `exclude` it", target.display());
+        }
+        if let Some(name) = private(&path).or_else(|| private(&relative(&target?))) {
             bail!("{place} would be sent to every host; add \"{name}\" to the stage's `exclude`, or move it");
         }
         if !entry.file_type().is_dir() {
