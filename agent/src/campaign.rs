@@ -51,6 +51,8 @@ impl Campaign {
     /// A campaign that an earlier agent left. It is never resumed.
     pub fn recover(folder: PathBuf, claim: File) -> Self {
         let campaign = Self::new(folder, claim, State::default());
+        // The agent may have died before it made the journal.
+        let _ = File::create_new(campaign.journal());
         let (published, slots_done) = journal::measure(&campaign.journal()).unwrap_or_default();
         let ending = fs::read(campaign.ending_file()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let ending = ending.unwrap_or_else(|| Ending::failed("the agent was killed, or its host restarted"));

@@ -68,7 +68,11 @@ class Rig:
             for name in (f"h{number}" for number in range(count)):
                 if not (self.folder / f"pki/{name}.pem").exists():
                     self.controller("pki", "issue", "pki", "--host", name)
-                flags = f"--state-dir agents/{name} --ca pki/ca.pem --cert pki/{name}.pem --key pki/{name}.key"
+                # A sandbox costs a rule for each neighbour of what it hides, and real hosts have no such neighbours.
+                home = self.folder / "agents" / name[-1] / name
+                home.mkdir(parents=True)
+                shutil.copy(self.folder / f"pki/{name}.key", home)
+                flags = f"--state-dir {home}/state --ca pki/ca.pem --cert pki/{name}.pem --key {home}/{name}.key"
                 serve = [self.programs / "agent", "serve", "--listen", "127.0.0.1:0", *flags.split()]
                 agent = stack.enter_context(self.background(*serve, lock=f"{name}.lock"))
                 assert agent.stderr

@@ -82,7 +82,9 @@ def slots(rig: Rig, repeats: int) -> None:
         rounds = [{name: tool() for name, tool in tools.items()} for _ in range(repeats)]
     ms = {name: median(it[name] - it["worker"] for it in rounds) for name in tools}
     for ours, peer in (("local", "ReBench"), ("TLS", "ssh")):
-        print(f"| A slot beyond its worker, {ours} | {ms[ours]:.2f} ms | {peer} {ms[peer]:.2f} ms | {ms[peer] / ms[ours]:.1f}x |")
+        print(
+            f"| A slot beyond its worker, {ours} | {ms[ours]:.2f} ms | {peer} {ms[peer]:.2f} ms | {ms[peer] / ms[ours]:.1f}x |"
+        )
 
 
 def payloads(rig: Rig, repeats: int) -> None:
@@ -112,7 +114,9 @@ def hosts(rig: Rig, _: int) -> None:
         with rig.agents(count):
             cost = rig.submit(small, *FLEET)
         wall, cpu = (seconds / count * 1e3 for seconds in (cost.seconds, cost.cpu_seconds))
-        print(f"| {count} agents | {wall:.0f} ms a host, {cpu:.0f} ms of it the controller's CPU | controller {cost.peak_mb:.0f} MB |")
+        print(
+            f"| {count} agents | {wall:.0f} ms a host, {cpu:.0f} ms of it the controller's CPU | controller {cost.peak_mb:.0f} MB |"
+        )
 
 
 def memory(rig: Rig, _: int) -> None:
@@ -121,19 +125,9 @@ def memory(rig: Rig, _: int) -> None:
             idle = memory_mb(agent, "VmRSS")
             cost = rig.submit(plan(stage(rig, "empty"), stage(rig, "huge", 1, size)), *FLEET)
             peak = memory_mb(agent, "VmHWM")
-        print(f"| A payload of {label} | agent {idle:.0f} MB idle, {peak:.0f} MB at most | controller {cost.peak_mb:.0f} MB |")
-
-
-def timing(rig: Rig, repeats: int) -> None:
-    """Whether `ab` and hyperfine agree on a command of about a millisecond."""
-    pairs = []
-    for _ in range(repeats):
-        shutil.rmtree(rig.folder / "out", ignore_errors=True)
-        rig.controller("ab", "--calibrate", "--output-dir", "out", *["/bin/sleep 0.0005"] * 2)
-        row = json.loads((rig.folder / "out/report.json").read_text())["cases"][0]
-        pairs.append((row["baseline"]["median_ns_per_call"] / 1e6, hyperfine_ms(rig, "/bin/sleep 0.0005")))
-    ours, peer = map(median, zip(*pairs, strict=True))
-    print(f"| `ab`'s median of a short command | {ours:.3f} ms | hyperfine -N {peer:.3f} ms | {ours / peer - 1:+.1%} |")
+        print(
+            f"| A payload of {label} | agent {idle:.0f} MB idle, {peak:.0f} MB at most | controller {cost.peak_mb:.0f} MB |"
+        )
 
 
 def soak(rig: Rig, _: int) -> None:
@@ -146,7 +140,9 @@ def soak(rig: Rig, _: int) -> None:
             if done % 250 == 0:
                 disk = sum(path.stat().st_blocks for path in (rig.folder / "agents").rglob("*")) * 512 / 1e6
                 held = (len(os.listdir(f"/proc/{agent}/{kind}")) for kind in ("fd", "task"))
-                print(f"| {done} campaigns | {memory_mb(agent, 'VmRSS'):.1f} MB | {' | '.join(map(str, held))} | {disk:.1f} MB |")
+                print(
+                    f"| {done} campaigns | {memory_mb(agent, 'VmRSS'):.1f} MB | {' | '.join(map(str, held))} | {disk:.1f} MB |"
+                )
 
 
 def growth(rig: Rig, _: int) -> None:
@@ -166,12 +162,17 @@ def growth(rig: Rig, _: int) -> None:
     }
     for name, (usual, make) in sizes.items():
         for count in (usual, 10 * usual):
-            costs = [rig.submit(make(count)), *(rig.controller(command, "out") for command in ("report", "verify", "status"))]
-            print(f"| {count:,} {name} | {' | '.join(f'{cost.seconds:.2f} s' for cost in costs)} | {costs[0].peak_mb:.0f} MB |")
+            costs = [
+                rig.submit(make(count)),
+                *(rig.controller(command, "out") for command in ("report", "verify", "status")),
+            ]
+            print(
+                f"| {count:,} {name} | {' | '.join(f'{cost.seconds:.2f} s' for cost in costs)} | {costs[0].peak_mb:.0f} MB |"
+            )
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (slots, payloads, hosts, memory, timing, soak, growth)}
+    parts = {part.__name__: part for part in (slots, payloads, hosts, memory, soak, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--programs", type=Path, default=Path("target/release"))

@@ -83,3 +83,18 @@ impl<'de> Deserialize<'de> for Digest {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_any_length_has_the_digest_of_its_bytes() {
+        for length in [0, 1, 256 << 10, 1_000_003] {
+            let (bytes, mut copy) = (Vec::from_iter((0..length).map(|index| (index % 251) as u8)), Vec::new());
+            assert_eq!(Digest::of_copy(&bytes[..], &mut copy).unwrap(), (Digest::of(&bytes), length as u64));
+            assert!(copy == bytes);
+        }
+        assert!(Digest::of(b"abc").to_string().starts_with("ba7816bf8f01cfea"));
+    }
+}

@@ -2,9 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
-use prost::bytes::Bytes;
 use quartet_proto::follow_reply::Part;
 use quartet_proto::{Acknowledgement, CHUNK_BYTES, FollowReply};
 use tokio::sync::mpsc;
@@ -46,12 +44,13 @@ pub async fn start(
 }
 
 async fn send(
-    campaign: &Arc<Campaign>,
+    campaign: &Campaign,
     machine: &Machine,
     mut offset: u64,
     replies: &mpsc::Sender<Result<FollowReply, Status>>,
 ) -> Result<(), Status> {
     let reply = async |part| replies.send(Ok(FollowReply { part: Some(part) })).await.map_err(internal);
+    let journal = File::open(campaign.journal()).map_err(disk_error)?;
     let mut changes = campaign.subscribe();
     let mut ahead = Vec::new();
     loop {
@@ -60,9 +59,11 @@ async fn send(
             (state.published, state.progress())
         };
         if offset < published {
-            let bytes = read(campaign, machine, offset, (published - offset).min(CHUNK_BYTES as u64) as usize).await?;
+            await_boundary(machine).await?;
+            let mut bytes = vec![0; (published - offset).min(CHUNK_BYTES as u64) as usize];
+            journal.read_exact_at(&mut bytes, offset).map_err(disk_error)?;
             offset += bytes.len() as u64;
-            reply(Part::Journal(bytes)).await?;
+            reply(Part::Journal(bytes.into())).await?;
         } else if progress.ending.is_some() {
             return reply(Part::Progress(progress)).await;
         } else if progress.ahead != ahead {
@@ -74,13 +75,11 @@ async fn send(
     }
 }
 
-async fn read(campaign: &Campaign, machine: &Machine, offset: u64, length: usize) -> Result<Bytes, Status> {
-    let (path, mut pass) = (campaign.journal(), machine.between_slots());
-    let read = move || {
-        pass.admit()?;
-        let mut bytes = vec![0; length];
-        File::open(path)?.read_exact_at(&mut bytes, offset)?;
-        Ok(bytes.into())
-    };
-    tokio::task::spawn_blocking(read).await.map_err(internal)?.map_err(disk_error)
+/// Sleeps while a slot runs.
+async fn await_boundary(machine: &Machine) -> Result<(), Status> {
+    if machine.slot_is_running().map_err(internal)? {
+        let mut pass = machine.between_slots();
+        tokio::task::spawn_blocking(move || pass.admit()).await.map_err(internal)?.map_err(internal)?;
+    }
+    Ok(())
 }
