@@ -29,9 +29,9 @@ put "$project/packaging/systemd/sysusers.conf" "$root/usr/lib/sysusers.d/quartet
 put "$project/packaging/systemd/tmpfiles.conf" "$root/usr/lib/tmpfiles.d/quartet.conf"
 put "$project/packaging/debian/agent.toml" "$root/etc/quartet/agent.toml"
 put "$project/packaging/debian/copyright" "$share/doc/quartet/copyright"
+cp --recursive --no-preserve=mode "$project"/{docs,examples,*.md,LICENSE-MIT} "$share/doc/quartet/"
 mkdir "$share/quartet"
 # By name, since the playbook's folder may hold a fleet's keys.
-cp --recursive --dereference --no-preserve=mode "$project"/{docs,examples} "$share/doc/quartet/"
 (cd "$project" && cp --recursive --dereference --no-preserve=mode --parents \
     ansible/{roles,playbook.yml,inventory.example.yml} "$share/quartet/")
 

@@ -168,6 +168,8 @@ fn slurms_refusal_is_passed_on() {
     probe().expect(4).says("invalid partition specified: nope");
     site.write("fleet.toml", "[slurm.pool]\nnodes = 'n[1-'");
     probe().expect(2).says("is not a node list");
+    site.write("fleet.toml", "[slurm.pool]\npartition = 'main'\ncount = 3");
+    probe().expect(2).says("there are only 2 nodes");
 }
 
 fn a_plain_srun_is_a_launcher() {

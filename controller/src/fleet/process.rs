@@ -52,7 +52,8 @@ impl Process {
     pub async fn finish(mut self) -> String {
         let status = timeout(EXIT_LIMIT, self.child.wait()).await;
         let _ = self.child.kill().await;
-        let status = if let Ok(Ok(status)) = status { format!(" ({status})") } else { String::new() };
+        let status =
+            if let Ok(Ok(status)) = status { format!(" ({status})") } else { " (it hung, and was killed)".into() };
         let said = self.stderr.last_words().await;
         let advice = program::library_advice(&said).unwrap_or_default();
         format!("{status}\n{said}\n{advice}").trim_end().to_owned()

@@ -2,7 +2,7 @@
 
 mod allocation;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
@@ -63,11 +63,26 @@ impl Group {
             (None, count) => (1..=count.unwrap_or(1)).take(MAX_NODES + 1).map(|n| format!("{group}-{n}")).collect(),
         };
         ensure!((1..=MAX_NODES).contains(&names.len()), "ask for 1 to {MAX_NODES} nodes");
+        if self.count.is_some_and(|count| count > 1) {
+            self.check_size(names.len())?;
+        }
         let member = |name: String| {
             let node = Node { request: self.request(&name), allocation: OnceCell::new() };
             Member { name, labels: self.labels.clone(), route: Route::Slurm(Rc::new(node)) }
         };
         Ok(names.into_iter().map(member).collect())
+    }
+
+    /// With too few nodes, the first jobs would hold them all while the last ones waited.
+    fn check_size(&self, count: usize) -> Result<()> {
+        let mut sinfo = command("sinfo");
+        sinfo.args(["--noheader", "--Node", "--format=%N"]);
+        sinfo.args(self.partition.iter().map(|name| format!("--partition={name}")));
+        let listing = sinfo.output().context(NO_SLURM)?.stdout;
+        let nodes = BTreeSet::from_iter(String::from_utf8_lossy(&listing).lines().map(String::from)).len();
+        // `salloc` explains an unknown partition better.
+        ensure!(nodes == 0 || count <= nodes, "`count` is {count}, but there are only {nodes} nodes to choose from");
+        Ok(())
     }
 
     fn request(&self, name: &str) -> Request {
@@ -119,7 +134,8 @@ fn command(program: &str) -> Command {
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         let finds_the_cluster = text.starts_with("SLURM_CONF") || text == "SLURM_JWT";
-        if ["SLURM_", "SRUN_", "SQUEUE_"].iter().any(|prefix| text.starts_with(prefix)) && !finds_the_cluster {
+        if ["SLURM_", "SRUN_", "SQUEUE_", "SINFO_"].iter().any(|prefix| text.starts_with(prefix)) && !finds_the_cluster
+        {
             command.env_remove(&name);
         }
     }
