@@ -30,6 +30,7 @@ put "$project/packaging/systemd/tmpfiles.conf" "$root/usr/lib/tmpfiles.d/quartet
 put "$project/packaging/debian/agent.toml" "$root/etc/quartet/agent.toml"
 put "$project/packaging/debian/copyright" "$share/doc/quartet/copyright"
 cp --recursive --no-preserve=mode "$project"/{docs,examples,*.md,LICENSE-MIT} "$share/doc/quartet/"
+gzip -9 --no-name <"$project/CHANGELOG.md" >"$share/doc/quartet/changelog.gz"
 mkdir "$share/quartet"
 # By name, since the playbook's folder may hold a fleet's keys.
 (cd "$project" && cp --recursive --dereference --no-preserve=mode --parents \

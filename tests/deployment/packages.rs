@@ -31,6 +31,8 @@ fn cargo_install_runs_the_quickstart() {
 fn the_deb_runs_the_quickstart_on_a_clean_root() {
     let site = Site::new();
     let package = build_deb(&site, &controller());
+    // The oldest glibc that docs/deployment.md promises.
+    Running::of(site.command("dpkg-deb").args(["--field", &package, "Depends"])).finish().says("libc6 (>= 2.34)");
     site.script(
         "use.sh",
         &format!(

@@ -30,7 +30,8 @@ impl LogRatio {
     /// Welch's estimate from each side's log costs; `None` with under two a side.
     pub fn unpaired(baseline: &[f64], current: &[f64]) -> Option<Self> {
         let (baseline, current) = (Self::paired(baseline)?, Self::paired(current)?);
-        let standard_error = baseline.standard_error.hypot(current.standard_error);
+        // `hypot` would need glibc 2.35, which RHEL 9 lacks.
+        let standard_error = (baseline.standard_error.powi(2) + current.standard_error.powi(2)).sqrt();
         let share = |side: Self| (side.standard_error / standard_error).powi(4) / side.freedom;
         let freedom = if standard_error > 0.0 { (share(baseline) + share(current)).recip() } else { 1.0 };
         Some(Self { mean: current.mean - baseline.mean, standard_error, freedom })
