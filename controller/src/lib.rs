@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use self::commands::{ab, attach, hosts, init, pki, report};
+use self::commands::{ab, attach, hosts, init, pki, report, schema};
 use self::exit::{Exit, Inconclusive};
 
 /// Did this change make it slower on any of our machines?
@@ -103,8 +103,12 @@ Examples:
     /// Write a plan to start from
     #[command(after_help = "Example:\n  controller init --baseline-dir old --current-dir new -- '{stage}/app' --bench")]
     Init(init::Args),
-    /// Print the JSON Schema of a plan
-    Schema,
+    /// Print the JSON Schema of a file that you write
+    #[command(after_help = "Example:\n  controller schema > plan.schema.json")]
+    Schema {
+        #[arg(value_enum, default_value = "plan")]
+        file: schema::File,
+    },
     /// List each host's hardware, version, certificate and queue
     Hosts(fleet::Args),
     /// Check how fit each host is for measuring, and say how to fix what is wrong. Changes nothing
@@ -145,9 +149,7 @@ async fn run(command: Command) -> exit::Result {
             Ok(Exit::of(&report, inconclusive, shown))
         }
         Command::Init(args) => init::run(&args),
-        Command::Schema => {
-            Ok(Exit::ok(format!("{:#}\n", schemars::schema_for!(quartet_campaign::plan::Plan).as_value())))
-        }
+        Command::Schema { file } => Ok(schema::run(file)),
         Command::Hosts(args) => hosts::run(&args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Pki(command) => pki::run(&command),

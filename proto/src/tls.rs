@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tonic::transport::{self, ClientTlsConfig, Endpoint, Server, ServerTlsConfig};
 use x509_parser::extensions::GeneralName;
@@ -78,7 +79,7 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 /// The three PEM files of one end of a connection.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Files {
     pub ca: PathBuf,

@@ -191,6 +191,8 @@ fn the_starter_plan_runs_and_fits_the_schema() {
     site.controller(&["submit", "plan.json", "--plan-only"]).expect(0);
     let schema: Value = serde_json::from_str(&site.controller(&["schema"]).expect(0).stdout).unwrap();
     assert!(site.json("plan.json").as_object().unwrap().keys().all(|key| schema["properties"][key].is_object()));
+    site.controller(&["schema", "fleet"]).expect(0).says("\"launch\"");
+    site.controller(&["schema", "artifact"]).expect(0).says("round_elapsed_ns");
     site.fixed_stages(1, 1, "");
     site.controller(&[
         "init",

@@ -6,3 +6,4 @@ pub mod hosts;
 pub mod init;
 pub mod pki;
 pub mod report;
+pub mod schema;

@@ -7,25 +7,31 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use quartet_campaign::names;
 use quartet_campaign::selector::ARCH;
 use quartet_proto::tls::{Credentials, Files, Role};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Member, Route, slurm};
 
-#[derive(Deserialize)]
+/// The hosts of a Quartet fleet. Relative paths are relative to this file.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct FleetFile {
+pub struct FleetFile {
     tls: Option<Files>,
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, HostEntry>")]
     hosts: BTreeMap<Spanned<String>, HostEntry>,
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, slurm::Group>")]
     slurm: BTreeMap<Spanned<String>, slurm::Group>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct HostEntry {
+    /// HOST:PORT of `agent serve`.
     address: Option<String>,
+    /// A command that starts `agent stdio` on the host.
     launch: Option<Vec<String>>,
     #[serde(default)]
     labels: BTreeMap<String, String>,

@@ -20,6 +20,7 @@ use quartet_proto::tls::Files;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tonic::transport::Endpoint;
 
+pub use self::file::FleetFile;
 pub use self::link::{Answer, Link, Probed};
 
 /// The name of the one host of a run with no fleet.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use quartet_campaign::samples::{Measurement, Reading, RowId, Skipped, Work};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,8 +12,9 @@ use super::{Flag, FormatError, Harness, Output, RESULT_FILE, parse};
 
 pub(super) struct Artifact;
 
-#[derive(Deserialize)]
-struct File {
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Artifact")]
+pub struct File {
     schema_version: u64,
     cases: Vec<Case>,
     schedule: Option<Value>,
@@ -20,7 +22,7 @@ struct File {
     environment: Option<Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Case {
     case: Value,
     results: Vec<Candidate>,
@@ -30,12 +32,12 @@ struct Case {
     input_sha256: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct Sampling {
     repetitions: Option<NonZeroU64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Candidate {
     name: String,
     status: Option<String>,

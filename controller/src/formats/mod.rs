@@ -1,6 +1,6 @@
 //! Other harnesses, run unchanged: the flags to add to each, and how to read samples from what it writes.
 
-mod artifact;
+pub(crate) mod artifact;
 mod criterion;
 mod flags;
 mod go;

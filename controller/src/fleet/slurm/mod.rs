@@ -16,7 +16,7 @@ use super::{Member, Route};
 
 const MAX_NODES: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Group {
     partition: Option<String>,
