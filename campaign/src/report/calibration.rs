@@ -62,8 +62,7 @@ fn mean_pairs_to_decide(place: Place, log_ratios: &[f64]) -> f64 {
     let signed = Vec::from_iter(log_ratios.iter().flat_map(|&log| [log, -log]));
     let mut dice = Dice::new(rule.seed);
     let mut replay = || {
-        let mut drawn = Vec::with_capacity(rule.max_pairs());
-        dice.choose(&signed, rule.max_pairs(), |log| drawn.push(log));
+        let drawn = Vec::from_iter((0..rule.max_pairs()).map(|_| signed[dice.below(signed.len())]));
         sequential::decide(rule, place.rows(), &drawn).map_or(rule.max_pairs(), |decision| decision.pairs)
     };
     (0..REPLAYS).map(|_| replay()).sum::<usize>() as f64 / REPLAYS as f64

@@ -1,21 +1,15 @@
 //! Percentile bootstraps of medians.
 //!
-//! A resample is never built or sorted. The samples are ranked once, each draw adds one to its rank's tally, and the
-//! median is read off the tallies. In a large pool, most draws need not even be made: it is enough to know how many
-//! fall on the far side of a cut from the median, and that is one binomial draw for each block.
+//! No resample is ever built. Its median lies near a rank that its blocks alone predict, so it is enough to know how
+//! many draws fall below that rank, which is one binomial for each block, and then to make only the draws between there
+//! and the median. The distribution is the same, and the time goes with the square root of the samples.
 
-use std::ops::Range;
+use std::cell::OnceCell;
 
 use super::describe::quantile;
-use super::dice::Dice;
+use super::dice::{Binomial, Dice, First};
 use super::{Interval, Rule, TAIL};
 use crate::samples::Direction;
-
-/// Past this many ranks, halving them is quicker than drawing from them all.
-const MOST_TO_TALLY: usize = 1024;
-
-/// How often each rank was drawn: once, on average.
-type Tallies = [u16; MOST_TO_TALLY];
 
 /// The interval for the ratio of pooled medians. Each side draws blocks, and then rounds within each drawn block.
 ///
@@ -32,16 +26,15 @@ pub fn ratio_of_medians(rule: &Rule, direction: Direction, baseline: &[&[f64]], 
 pub fn within_pair(rule: &Rule, log_ratios: &[f64]) -> Interval {
     const RUNS: usize = 10;
     let runs = Vec::from_iter(log_ratios.chunks(log_ratios.len().div_ceil(RUNS)));
-    let (ranked, indices) = (rank(&runs), Vec::from_iter(0..runs.len()));
-    let mut dice = Dice::new(rule.seed);
+    let (sorted, mut dice) = (sort(&runs), Dice::new(rule.seed));
     let logs = percentiles((0..rule.resamples).map(|_| {
         let (mut copies, mut total) = ([0; RUNS], 0);
-        dice.choose(&indices, runs.len(), |run| {
+        for run in runs.iter().map(|_| dice.below(runs.len())) {
             copies[run] += 1;
-            total += runs[run].len();
-        });
-        let [low, high] = walk(middles(total), 0, 0, |rank| copies[ranked[rank].1]);
-        ranked[low].0.midpoint(ranked[high].0)
+            total += runs[run].len() as u32;
+        }
+        let [low, high] = walk(sorted.iter(), middles(total), |sample| copies[sample.block]);
+        low.midpoint(high)
     }));
     Interval { lower: logs.lower.exp(), upper: logs.upper.exp() }
 }
@@ -52,120 +45,153 @@ fn percentiles(estimates: impl Iterator<Item = f64>) -> Interval {
 }
 
 /// The places, from 0, of the two draws whose midpoint is the median. They are the same in an odd total.
-fn middles(total: usize) -> [usize; 2] {
+fn middles(total: u32) -> [u32; 2] {
     [(total - 1) / 2, total / 2]
 }
 
-/// Every sample in ascending order, with the index of its block.
-fn rank(blocks: &[&[f64]]) -> Vec<(f64, usize)> {
-    let owned = blocks.iter().enumerate().flat_map(|(owner, block)| block.iter().map(move |&sample| (sample, owner)));
-    let mut ranked = Vec::from_iter(owned);
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    ranked
+struct Sample {
+    value: f64,
+    block: usize,
 }
 
-/// The ranks at two ascending places in the sorted draws, starting from a `rank` with `before` draws below it.
-fn walk(places: [usize; 2], mut rank: usize, mut before: usize, draws_at: impl Fn(usize) -> usize) -> [usize; 2] {
-    let mut advance = |place| {
-        while before + draws_at(rank) <= place {
-            before += draws_at(rank);
-            rank += 1;
+fn sort(blocks: &[&[f64]]) -> Vec<Sample> {
+    let samples =
+        blocks.iter().enumerate().flat_map(|(block, all)| all.iter().map(move |&value| Sample { value, block }));
+    let mut sorted = Vec::from_iter(samples);
+    sorted.sort_by(|a, b| a.value.total_cmp(&b.value));
+    sorted
+}
+
+/// The values at two ascending places among the draws, given how often each of `samples` in turn was drawn.
+#[inline]
+fn walk<'a>(
+    samples: impl Iterator<Item = &'a Sample>,
+    places: [u32; 2],
+    mut draws: impl FnMut(&Sample) -> u32,
+) -> [f64; 2] {
+    let (mut found, mut passed) = ([f64::NAN; 2], 0);
+    for sample in samples {
+        found = [[found[0], sample.value][usize::from(passed <= places[0])], sample.value];
+        passed += draws(sample);
+        if passed > places[1] {
+            break;
         }
-        rank
-    };
-    [advance(places[0]), advance(places[1])]
+    }
+    found
 }
 
+/// One side's samples.
 struct Pool {
-    sorted: Vec<f64>,
-    /// Where each block's samples stand in `sorted`, ascending.
-    blocks: Vec<Vec<u32>>,
+    sorted: Vec<Sample>,
+    sizes: Vec<u32>,
+    /// The ranks from one pivot to the next.
+    spacing: usize,
+    pivots: Vec<Pivot>,
+    /// Indexed by the number of samples that a block has left.
+    firsts: Vec<First>,
 }
 
-/// Some draws that are still to be made from some of a block's samples.
-#[derive(Clone, Copy)]
-struct Share<'a> {
-    ranks: &'a [u32],
-    draws: usize,
+/// A rank from which a search for the median can start.
+struct Pivot {
+    /// How many of each block's samples are below it.
+    below: Vec<u32>,
+    /// For each block, how many of its draws fall below it. Most pivots are never used.
+    draws_below: OnceCell<Vec<Binomial>>,
 }
 
 impl Pool {
-    fn new(samples: &[&[f64]]) -> Self {
-        let ranked = rank(samples);
-        let mut blocks = vec![Vec::new(); samples.len()];
-        for (rank, &(_, owner)) in (0..).zip(&ranked) {
-            blocks[owner].push(rank);
-        }
-        Self { sorted: ranked.into_iter().map(|(sample, _)| sample).collect(), blocks }
+    fn new(blocks: &[&[f64]]) -> Self {
+        let sorted = sort(blocks);
+        // Closer pivots would gain little: the median strays about this far from where it is expected.
+        let spacing = sorted.len().isqrt().div_ceil(2);
+        let mut below = vec![0; blocks.len()];
+        let pivot = |samples: &[Sample]| {
+            let pivot = Pivot { below: below.clone(), draws_below: OnceCell::new() };
+            samples.iter().for_each(|sample| below[sample.block] += 1);
+            pivot
+        };
+        let pivots = sorted.chunks(spacing).map(pivot).collect();
+        let firsts = (0..=below.iter().copied().max().unwrap_or(0)).map(First::of).collect();
+        Self { sorted, sizes: below, spacing, pivots, firsts }
     }
 
     /// The median of each of `resamples` resamples.
     fn medians(&self, resamples: usize, dice: &mut Dice) -> Vec<f64> {
-        let blocks = Vec::from_iter(self.blocks.iter().map(|ranks| Share { ranks, draws: ranks.len() }));
-        let (mut shares, mut tallies) = (Vec::new(), [0; MOST_TO_TALLY]);
-        let median = |_| {
-            shares.clear();
-            dice.choose(&blocks, blocks.len(), |share| shares.push(share));
-            let places = middles(shares.iter().map(|share| share.draws).sum());
-            let [low, high] = select(&shares, 0..self.sorted.len(), places, dice, &mut tallies);
-            self.sorted[low].midpoint(self.sorted[high])
-        };
-        (0..resamples).map(median).collect()
-    }
-}
-
-/// The ranks at two `places` in the sorted draws of `shares`, whose ranks all lie `within`.
-fn select<'a>(
-    shares: &[Share<'a>],
-    within: Range<usize>,
-    places: [usize; 2],
-    dice: &mut Dice,
-    tallies: &mut Tallies,
-) -> [usize; 2] {
-    if within.len() <= MOST_TO_TALLY {
-        return tally(shares, within, places, dice, tallies);
-    }
-    let cut = within.start + within.len().div_ceil(MOST_TO_TALLY) / 2 * MOST_TO_TALLY;
-    let split = |share: &Share<'a>| {
-        let (below, above) = share.ranks.split_at(share.ranks.partition_point(|&rank| (rank as usize) < cut));
-        let draws = dice.binomial(share.draws, below.len() as f64 / share.ranks.len() as f64);
-        (Share { ranks: below, draws }, Share { ranks: above, draws: share.draws - draws })
-    };
-    let (below, above): (Vec<_>, Vec<_>) = shares.iter().filter(|share| share.draws > 0).map(split).unzip();
-    let count = below.iter().map(|share| share.draws).sum();
-    match places.map(|place| place.checked_sub(count)) {
-        [Some(low), Some(high)] => select(&above, cut..within.end, [low, high], dice, tallies),
-        [None, Some(high)] => [
-            select(&below, within.start..cut, [places[0]; 2], dice, tallies)[0],
-            select(&above, cut..within.end, [high; 2], dice, tallies)[0],
-        ],
-        [_, None] => select(&below, within.start..cut, places, dice, tallies),
-    }
-}
-
-/// As [`select`], by making every draw. `within` starts at a multiple of [`MOST_TO_TALLY`], and is no longer.
-fn tally(
-    shares: &[Share],
-    within: Range<usize>,
-    places: [usize; 2],
-    dice: &mut Dice,
-    tallies: &mut Tallies,
-) -> [usize; 2] {
-    // Summing this many at a time lets the compiler use vector adds.
-    const STRIDE: usize = 16;
-    tallies[..within.len().next_multiple_of(STRIDE)].fill(0);
-    for share in shares {
-        dice.choose(share.ranks, share.draws, |rank| tallies[rank as usize % MOST_TO_TALLY] += 1);
-    }
-    let (mut offset, mut before) = (0, 0);
-    for stride in tallies.as_chunks::<STRIDE>().0 {
-        let through = before + usize::from(stride.iter().sum::<u16>());
-        if through > places[0] {
-            break;
+        let count = self.sizes.len();
+        let drawn = Vec::from_iter((0..resamples * count).map(|_| dice.below(count) as u32));
+        let start = |blocks| Resample { blocks, total: sum(blocks, &self.sizes), pivot: 0 };
+        let mut resamples = Vec::from_iter(drawn.chunks(count).map(start));
+        // A binary search for each one's nearest pivot. They go in step, so that none waits on its own last result.
+        for step in (0..=self.pivots.len().ilog2()).rev() {
+            for Resample { blocks, total, pivot } in &mut resamples {
+                let next = (*pivot + (1 << step)).min(self.pivots.len() - 1);
+                let is_nearer = 2 * sum(blocks, &self.pivots[next].below) <= *total + self.spacing as u32;
+                *pivot = std::hint::select_unpredictable(is_nearer, next, *pivot);
+            }
         }
-        (offset, before) = (offset + STRIDE, through);
+        let mut shares = vec![Default::default(); count];
+        resamples.iter().map(|resample| self.median(resample, &mut shares, dice)).collect()
     }
-    walk(places, within.start + offset, before, |rank| tallies[rank % MOST_TO_TALLY].into())
+
+    /// `shares` is scratch space: each block's share below the pivot, and above it.
+    fn median(&self, resample: &Resample, shares: &mut [[Share; 2]], dice: &mut Dice) -> f64 {
+        let Pivot { below, draws_below } = &self.pivots[resample.pivot];
+        let sizes = || self.sizes.iter().zip(below);
+        let draws_below =
+            draws_below.get_or_init(|| sizes().map(|(&size, &below)| Binomial::new(size, below)).collect());
+
+        for (shares, (size, &below)) in shares.iter_mut().zip(sizes()) {
+            *shares = [below, size - below].map(|samples| Share { samples, draws: 0 });
+        }
+        let mut count = 0;
+        for block in resample.blocks.iter().map(|&block| block as usize) {
+            let draws = draws_below[block].draw(dice);
+            shares[block][0].draws += draws;
+            shares[block][1].draws += self.sizes[block] - draws;
+            count += draws;
+        }
+
+        let (lower, upper) = self.sorted.split_at(resample.pivot * self.spacing);
+        let mut search = |downward: bool, places| {
+            let step = |sample: &Sample| shares[sample.block][usize::from(!downward)].step(&self.firsts, dice);
+            if downward { walk(lower.iter().rev(), places, step) } else { walk(upper.iter(), places, step) }
+        };
+        let [first, second] = match middles(resample.total) {
+            [low, high] if count <= low => search(false, [low - count, high - count]),
+            [low, high] if count > high => search(true, [count - 1 - high, count - 1 - low]),
+            _ => [search(true, [0, 0])[0], search(false, [0, 0])[0]],
+        };
+        first.midpoint(second)
+    }
+}
+
+struct Resample<'a> {
+    /// The blocks that were drawn.
+    blocks: &'a [u32],
+    /// Their rounds.
+    total: u32,
+    pivot: usize,
+}
+
+fn sum(blocks: &[u32], by_block: &[u32]) -> u32 {
+    blocks.iter().map(|&block| by_block[block as usize]).sum()
+}
+
+/// A block's samples that a walk has yet to pass, and the draws that fell among them.
+#[derive(Clone, Copy, Default)]
+struct Share {
+    samples: u32,
+    draws: u32,
+}
+
+impl Share {
+    /// Passes a sample, and says how often it was drawn.
+    #[inline(always)]
+    fn step(&mut self, firsts: &[First], dice: &mut Dice) -> u32 {
+        let hits = firsts[self.samples as usize].hits(self.draws, dice);
+        *self = Self { samples: self.samples - 1, draws: self.draws - hits };
+        hits
+    }
 }
 
 #[cfg(test)]
@@ -179,7 +205,7 @@ mod tests {
 
     /// The procedure as it is defined: build each resample, and take its median.
     fn plain_medians(blocks: &[&[f64]], resamples: usize, dice: &mut Dice) -> Vec<f64> {
-        let mut pick = |count: usize| (dice.uniform() * count as f64) as usize;
+        let mut pick = |count: usize| dice.below(count);
         let resample = |_| {
             let drawn = Vec::from_iter(blocks.iter().map(|_| blocks[pick(blocks.len())]));
             median(drawn.iter().flat_map(|block| Vec::from_iter(block.iter().map(|_| block[pick(block.len())]))))
@@ -188,10 +214,16 @@ mod tests {
     }
 
     #[test]
-    fn tallying_and_halving_give_the_plain_procedures_distribution() {
-        const RESAMPLES: usize = 1500;
-        let shapes: [(&[usize], f64); 5] =
-            [(&[1, 1, 1], 0.1), (&[5, 2, 8, 7], 0.1), (&[4500], 0.0), (&[1500, 700, 2001], 0.02), (&[1100, 1100], 5.0)];
+    fn the_shortcut_gives_the_plain_procedures_distribution() {
+        const RESAMPLES: usize = 10_000;
+        let shapes: [(&[usize], f64); 6] = [
+            (&[1, 1, 1], 0.1),
+            (&[5, 2, 8, 7], 0.1),
+            (&[36; 8], 0.05),
+            (&[450], 0.0),
+            (&[150, 70, 201], 0.02),
+            (&[110, 110], 5.0),
+        ];
         for (sizes, shift) in shapes {
             let mut dice = Dice::new(3);
             let mut block =
@@ -203,7 +235,7 @@ mod tests {
             let share =
                 |medians: &[f64], limit| medians.iter().filter(|&&x| x <= limit).count() as f64 / RESAMPLES as f64;
             let gap = plain.iter().take(200).map(|&x| (share(&fast, x) - share(&plain, x)).abs()).fold(0.0, f64::max);
-            assert!(gap < 0.07, "{sizes:?}: the distributions are {gap} apart");
+            assert!(gap < 0.025, "{sizes:?}: the distributions are {gap} apart");
         }
     }
 

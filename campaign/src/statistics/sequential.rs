@@ -20,8 +20,7 @@ pub struct Decision {
 /// then pass for a change, and with four pairs that is one toss in eight.
 pub fn toss_coins(rule: &Rule, dice: &mut Dice) -> Vec<bool> {
     loop {
-        let mut coins = Vec::with_capacity(rule.max_pairs());
-        dice.choose(&[true, false], rule.max_pairs(), |coin| coins.push(coin));
+        let coins = Vec::from_iter((0..rule.max_pairs()).map(|_| dice.below(2) == 0));
         match rule.looks.first().and_then(|&pairs| coins.get(..pairs)) {
             Some([first, rest @ ..]) if !rest.is_empty() && !rest.contains(&!first) => {}
             _ => return coins,
