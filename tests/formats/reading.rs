@@ -59,6 +59,8 @@ fn assert_rows(reading: &Reading, expected: &[(&str, usize, f64)]) {
 fn google_benchmark_gives_iterations_in_their_unit() {
     let text = recorded("google-benchmark.json");
     assert!(text.contains(": NaN") && text.contains("BigO"));
+    let one_line = read(Format::GoogleBenchmark, text.replace('\n', "").replace("Sum/1", r#"\"NaN\\"#)).unwrap();
+    assert_eq!(one_line.measurements[0].id.case, r#""NaN\"#);
     assert_rows(&read(Format::GoogleBenchmark, text).unwrap(), &[("Sum/1", 2, 50_599.67), ("Sum/4", 2, 181_126.13)]);
 }
 

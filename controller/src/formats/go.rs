@@ -23,7 +23,8 @@ impl Harness for Go {
     }
 
     fn read(&self, output: &Output) -> Result<Reading, FormatError> {
-        let text = decode(output.stdout);
+        // A progress bar ends its lines with a carriage return alone.
+        let text = decode(output.stdout).replace("\r\n", "\n").replace('\r', "\n");
         let packages = BTreeSet::from_iter(text.lines().filter_map(package));
         let mut times = BTreeMap::<RowId, Vec<f64>>::new();
         let mut skipped = BTreeSet::new();

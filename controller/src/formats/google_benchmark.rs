@@ -73,13 +73,19 @@ impl Harness for GoogleBenchmark {
     }
 }
 
-/// The library writes `NaN` and `Infinity`, which JSON lacks. It puts each value at the end of its own line.
+/// The library writes `NaN` and `Infinity`, which JSON lacks.
 fn without_bare_numbers(text: &str) -> String {
-    let repair = |line: &str| match line.rsplit_once("\": ") {
-        Some((key, value)) if matches!(value.trim_matches(['-', ',']), "NaN" | "Infinity") => {
-            format!("{key}\": null{}\n", if value.ends_with(',') { "," } else { "" })
+    let mut in_string = false;
+    let repair = |piece: &str| {
+        if in_string {
+            let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+            in_string = backslashes % 2 == 1;
+            return piece.to_owned();
         }
-        _ => format!("{line}\n"),
+        in_string = true;
+        ["-NaN", "NaN", "-Infinity", "Infinity"]
+            .iter()
+            .fold(piece.to_owned(), |piece, bare| piece.replace(bare, "null"))
     };
-    text.lines().map(str::trim_end).map(repair).collect()
+    text.split_inclusive('"').map(repair).collect()
 }
