@@ -1,0 +1,258 @@
+#!/usr/bin/env python3
+"""Asks each contender whether a build is over 5% slower, when the truth is known.
+
+`race` runs identical builds and a real 10% slowdown beside a noisy neighbour.
+`shift` measures how far taking turns moves the ratio of two footprints.
+
+Both append to a log and print its table, so a run can be stopped and carried on.
+Needs a C compiler, hyperfine and pyperf.
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+LIMIT = 1.05
+PASS = "supported_no_material_regression"
+# One process of any contender times about this many rounds, of about a millisecond each.
+ROUNDS, CALLS = 15, 2
+
+Record = dict[str, Any]
+
+
+@dataclass
+class Trial:
+    """Two builds to compare, each a footprint in KiB and a count of sweeps."""
+
+    controller: Path
+    stage: Path
+    folder: Path
+    builds: tuple[tuple[int, int], tuple[int, int]]
+
+    def run(self, *command: object, **env: object) -> str:
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=os.environ | {name: str(value) for name, value in env.items()},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode not in (0, 1, 3):
+            raise SystemExit(done.stdout + done.stderr)
+        return done.stdout
+
+    def read(self, name: str) -> Any:
+        return json.loads((self.folder / name).read_text())
+
+    def argv(self, side: int, *rest: object, stage: str | None = None) -> list[str]:
+        program = f"{stage or self.stage}/worker"
+        return [program, *map(str, (*self.builds[side], *rest))]
+
+    def submit(self, schedule: str, *arguments: object, **settings: object) -> Any:
+        sides = ("baseline", "current")
+        command = {
+            name: self.argv(side, *arguments, stage="{stage}")
+            for side, name in enumerate(sides)
+        }
+        plan = {
+            "schema_version": 1,
+            "schedule": schedule,
+            "stages": {name: {"package_root": str(self.stage)} for name in sides},
+            "configurations": [
+                {"name": "sweep", "command": command, "format": "artifact"}
+            ],
+            "window_pause_seconds": 0,
+        }
+        (self.folder / "plan.json").write_text(json.dumps(plan | settings))
+        self.run(self.controller, "submit", "plan.json", "--output-dir", "out")
+        return self.read("out/report.json")
+
+
+def paired(trial: Trial) -> str:
+    turns = {"warmup_pairs": 3, "pairs": ROUNDS, "target_ms": 1}
+    return str(trial.submit("paired", "turns", turns=turns)["verdict"])
+
+
+def serial(schedule: str, trial: Trial) -> str:
+    return str(trial.submit(schedule, "rounds", "{output}", ROUNDS, CALLS)["verdict"])
+
+
+def bootstrap(processes: int, trial: Trial) -> str:
+    """The `balanced` rule, on more quartets than its schedule has."""
+    files: tuple[list[str], list[str]] = ([], [])
+    for index, side in enumerate([0, 1, 1, 0, 1, 0, 0, 1] * (processes // 4)):
+        files[side].append(f"{index}.json")
+        trial.run(*trial.argv(side, "rounds", files[side][-1], ROUNDS, CALLS))
+    sides = ["--baseline", *files[0], "--current", *files[1]]
+    report = trial.run(trial.controller, "compare", "--format", "json", *sides)
+    return str(json.loads(report)["cases"][0]["verdict"])
+
+
+def hyperfine(runs: int, trial: Trial) -> str:
+    """It gives no verdict, so the ratio of its medians is held to the budget."""
+    commands = [" ".join(trial.argv(side, "exit", ROUNDS * CALLS)) for side in (0, 1)]
+    trial.run("hyperfine", "-N", "--runs", runs, "--export-json", "h.json", *commands)
+    baseline, current = (each["median"] for each in trial.read("h.json")["results"])
+    return "regression" if current / baseline > LIMIT else PASS
+
+
+def pyperf(processes: int, trial: Trial) -> str:
+    """A regression is what `compare_to --min-speed 5` shows as slower."""
+    flags = ["-p", processes, "-n", ROUNDS, "-w", 3, "-l", CALLS, "--copy-env", "-q"]
+    for side, (kib, sweeps) in enumerate(trial.builds):
+        script = [sys.executable, HERE / "under_pyperf.py", "-o", f"{side}.json"]
+        library = trial.stage / "worker.so"
+        trial.run(*script, *flags, WORKER=library, KIB=kib, SWEEPS=sweeps)
+    compare = ["compare_to", "0.json", "1.json", "-G", "--min-speed", 5]
+    shown = trial.run(sys.executable, "-m", "pyperf", *compare)
+    return "regression" if "Slower" in shown else PASS
+
+
+CONTENDERS: dict[str, Callable[[Trial], str]] = {
+    "`paired`": paired,
+    "`sequential`": partial(serial, "sequential"),
+    "`balanced`": partial(serial, "balanced"),
+    "Its bootstrap, 24 processes a side": partial(bootstrap, 24),
+    "hyperfine, 10 runs a side": partial(hyperfine, 10),
+    "hyperfine, 32 runs a side": partial(hyperfine, 32),
+    "pyperf, 6 processes a side": partial(pyperf, 6),
+}
+
+
+def neighbour() -> None:
+    """Copies memory in bursts, for half of the time, on any CPU."""
+    source, target = bytearray(32 << 20), bytearray(32 << 20)
+    while True:
+        end = time.monotonic() + random.expovariate(1 / 0.2)
+        while time.monotonic() < end:
+            target[:] = source
+        time.sleep(random.expovariate(1 / 0.2))
+
+
+def race(index: int, make: Callable[..., Trial]) -> Record:
+    name = list(CONTENDERS)[index % len(CONTENDERS)]
+    slower = index // len(CONTENDERS) % 2 == 1
+    trial = make(((4096, 10), (4096, 11 if slower else 10)))
+    start = time.monotonic()
+    verdict = CONTENDERS[name](trial)
+    right = "regression" if slower else PASS
+    outcome = {right: "right", "inconclusive": "undecided"}.get(verdict, "wrong")
+    seconds = time.monotonic() - start
+    return {"row": name, "slower": slower, "outcome": outcome, "seconds": seconds}
+
+
+def race_cells(records: list[Record]) -> list[str]:
+    def tally(slower: bool) -> str:
+        outcomes = [each["outcome"] for each in records if each["slower"] == slower]
+        return " / ".join(
+            str(outcomes.count(each)) for each in ("right", "wrong", "undecided")
+        )
+
+    right = statistics.mean(each["outcome"] == "right" for each in records)
+    seconds = statistics.mean(each["seconds"] for each in records)
+    return [tally(False), tally(True), f"{right:.0%}", f"{seconds:.2f} s"]
+
+
+FOOTPRINTS = [(768, 1536), (8192, 16384), (16384, 24576)]
+
+
+def shift(index: int, make: Callable[..., Trial]) -> Record:
+    """One call a turn is the worst case: a longer turn dilutes its first call."""
+    small, large = FOOTPRINTS[index % len(FOOTPRINTS)]
+    turns = {"warmup_pairs": 3, "pairs": ROUNDS, "max_calls": 1}
+
+    def ratio(schedule: str, *arguments: object, **settings: object) -> float:
+        report = make(((small, 1), (large, 1))).submit(schedule, *arguments, **settings)
+        return float(report["cases"][0]["ratio"])
+
+    return {
+        "row": f"{small / 1024:g} against {large / 1024:g} MiB",
+        "alone": ratio("sequential", "rounds", "{output}", ROUNDS, 1),
+        "cold-turns": ratio("paired", "cold-turns", turns=turns),
+        "turns": ratio("paired", "turns", turns=turns),
+    }
+
+
+def shift_cells(records: list[Record]) -> list[str]:
+    def moved(mode: str) -> str:
+        logs = [math.log(each[mode] / each["alone"]) for each in records]
+        error = statistics.stdev(logs) / len(logs) ** 0.5 if logs[1:] else math.inf
+        return f"{math.expm1(statistics.mean(logs)):+.1%} ± {2 * error:.1%}"
+
+    alone = statistics.geometric_mean(each["alone"] for each in records)
+    return [f"{alone:.2f}", moved("cold-turns"), moved("turns")]
+
+
+STUDIES = {
+    "race": (
+        race,
+        race_cells,
+        2 * len(CONTENDERS),
+        "Contender | Identical | 10% slower | Right | Host time",
+    ),
+    "shift": (
+        shift,
+        shift_cells,
+        len(FOOTPRINTS),
+        "Footprints | Ratio alone | Shift without the untimed call | With it",
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("--controller", type=Path, default="target/release/controller")
+    parser.add_argument("--campaigns", type=int, default=50, help="of each kind")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="then stop")
+    options = parser.parse_args()
+    measure, cells, kinds, header = STUDIES[options.study]
+    options.log.touch()
+    records = [json.loads(line) for line in options.log.read_text().splitlines()]
+    end = time.monotonic() + options.seconds
+
+    with tempfile.TemporaryDirectory() as scratch, options.log.open("a") as log:
+        stage = Path(scratch, "stage")
+        stage.mkdir()
+        for name, flags in (("worker", []), ("worker.so", ["-shared", "-fPIC"])):
+            build = ["cc", "-O2", *flags, str(HERE / "worker.c")]
+            subprocess.run([*build, "-o", stage / name], check=True)
+
+        def make(builds: Any) -> Trial:
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            return Trial(options.controller.resolve(), stage, folder, builds)
+
+        for _ in os.sched_getaffinity(0) if options.study == "race" else ():
+            multiprocessing.Process(target=neighbour, daemon=True).start()
+        # Contenders go in rotation, so that they all meet the same conditions.
+        while len(records) < kinds * options.campaigns and time.monotonic() < end:
+            records.append(measure(len(records), make))
+            print(json.dumps(records[-1]), file=log, flush=True)
+
+    rows = defaultdict(list)
+    for record in records:
+        rows[record["row"]].append(record)
+    print(f"| {header} |\n{'|---' * (header.count('|') + 1)}|")
+    for name, found in rows.items():
+        print(f"| {' | '.join([name, *cells(found)])} |")
+
+
+if __name__ == "__main__":
+    main()
