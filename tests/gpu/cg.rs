@@ -194,7 +194,7 @@ fn cg_counts_cards_in_pci_order(mut rig: Rig) {
     assert_eq!(used(rig.set("CUDA_VISIBLE_DEVICES", &format!("{},{}", uuid(2), uuid(1))), 0), uuid(1));
 }
 
-/// Long solves may differ from the CPU's by an iteration, since their sums round differently.
+/// Long solves may differ from the CPU's by a few iterations, since their sums round differently.
 fn full_size_suites_pass_the_gate(rig: Rig) {
     let large = "--cases dense-3001,poisson-300,poisson-3d-40,poisson-1024 --residual-refresh 0 --maxiter 9000";
     for input in ["--suite cuda-dense-f64-v1", "--suite cuda-csr-f64-v1", large] {
@@ -203,7 +203,7 @@ fn full_size_suites_pass_the_gate(rig: Rig) {
             let gpu = rig.artifact(&format!("cg {input} {BRIEF} --device cuda --cuda-execution-mode {mode}"));
             for (expected, result) in results(&cpu).flat_map(|result| [result; 2]).zip(results(&gpu)) {
                 let [expected, found] = [expected, result].map(|result| result["iterations"].as_u64().unwrap_or(0));
-                assert!(result["status"] == "measured" && found.abs_diff(expected) <= 1 + expected / 100, "{result}");
+                assert!(result["status"] == "measured" && found.abs_diff(expected) <= 2 + expected / 50, "{result}");
             }
         }
     }

@@ -49,7 +49,11 @@ inline void atomicCAS(unsigned* at, unsigned expected, unsigned value) {
     __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }
 
-inline unsigned add_release(unsigned* at, unsigned amount) { return __atomic_fetch_add(at, amount, __ATOMIC_RELEASE); }
+inline unsigned add_release(unsigned* at, unsigned amount) {
+    wake_spinners();
+    return __atomic_fetch_add(at, amount, __ATOMIC_RELEASE);
+}
+
 inline unsigned load_acquire(const unsigned* at) { return __atomic_load_n(at, __ATOMIC_ACQUIRE); }
 
 inline void store_words(u64* at, u64 low, u64 high) {

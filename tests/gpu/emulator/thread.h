@@ -14,5 +14,7 @@ Index block_index();
 char* shared_memory_of(unsigned block);
 void wait_for(Scope scope);
 double shuffle(double value, int distance);
+// Lets the threads that spin look again, ahead of all others.
+void wake_spinners();
 long long yield_and_tell_time();
 [[noreturn]] void abort_kernel(const char* why);

@@ -102,8 +102,10 @@ void Scheduler::run_blocks(const std::vector<unsigned>& wave) {
             fiber->block = block, fiber->thread = thread, fiber->shuffles = 0;
             spinning.push_back(&*fiber);
         }
+        // One block gets as far as it can before the next has started.
+        wake(spinning);
     }
-    while (!failure && !spinning.empty()) {
+    while (!failure && ready.size() + spinning.size() > 0) {
         time = std::chrono::steady_clock::now().time_since_epoch().count();
         wake(spinning);
         while (!failure && !ready.empty()) {
@@ -188,6 +190,8 @@ double shuffle(double value, int distance) {
     wait_for(Scope::WARP);
     return values[fiber.thread % 32 ^ distance];
 }
+
+void wake_spinners() { scheduler->wake(scheduler->spinning); }
 
 long long yield_and_tell_time() {
     scheduler->spinning.push_back(scheduler->current);
