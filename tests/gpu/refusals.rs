@@ -88,7 +88,7 @@ fn a_missing_link_or_a_lost_step_fails_the_step(mut rig: Rig) {
         rig.fault("one-way-link").solvers(&format!("{step} {ids}")).expect(4).says("there is no peer link from GPU 2");
     }
     let ran = rig.fault("lost-step").solvers(&format!("{step} 0,1")).expect(4);
-    ran.says(&format!("GPU 1 ({}) committed epoch", uuid(1))).says("lost or repeated a step");
+    ran.says(&format!("GPU 1 ({}) committed epoch", uuid(1))).says("it lost a step");
 }
 
 fn the_cards_must_be_those_that_were_asked_for(mut rig: Rig) {

@@ -190,7 +190,7 @@ impl<'a, T: Real> Engine<'a, T> {
         for (shard, committed) in self.shards.iter().zip(self.committed_epochs()) {
             ensure!(
                 committed == self.epoch,
-                "{} committed epoch {committed}, and not {}: it lost or repeated a step",
+                "{} committed epoch {committed}, and not {}: it lost a step",
                 shard.name(),
                 self.epoch
             );

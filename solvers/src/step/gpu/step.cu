@@ -126,7 +126,7 @@ INLINE Real finish_row(const Arguments& a, Real sum, int row, const Real* input)
     return warp_sum(sum);
 }
 
-// The count moves only from the epoch that the host expects, so one step lost or taken twice stops it for good.
+// The count moves only from the epoch that the host expects, so a step lost or out of turn stops it for good.
 INLINE void commit(const Arguments& a, unsigned epoch) {
     if (blockIdx.x == 0 && threadIdx.x == 0) atomicCAS(a.committed, epoch, epoch + 1);
 }
