@@ -45,9 +45,7 @@ def measure(operator: Operator, b: Any) -> tuple[float, Any]:
     def solve() -> Any:
         return compiled(matrix, b).block_until_ready()
 
-    return 1e9 * statistics.median(
-        timeit.repeat(solve, number=1, repeat=9)[2:]
-    ), solve()
+    return 1e9 * statistics.median(timeit.repeat(solve, number=1, repeat=9)[2:]), solve()
 
 
 def main() -> None:
