@@ -3,7 +3,7 @@
 
 use std::io;
 
-use libc::{MPOL_BIND, MPOL_DEFAULT, c_ulong};
+use libc::{MPOL_BIND, MPOL_DEFAULT, c_int, c_ulong};
 
 use crate::checked;
 
@@ -27,17 +27,36 @@ pub fn bind(node: u32) -> io::Result<()> {
 fn set_policy(node: usize) -> io::Result<()> {
     let mut mask = NodeMask::default();
     *mask.get_mut(node / WORD_BITS).ok_or(io::ErrorKind::InvalidInput)? = 1 << (node % WORD_BITS);
-    // SAFETY: the kernel reads `MAX_NODES` bits, which the mask has.
-    checked(unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_BIND, mask.as_ptr(), MASK_BITS) }).map(drop)
+    Policy { mode: MPOL_BIND, mask }.apply()
 }
 
 /// The nodes that the calling thread is bound to, if it is. Container runtimes often forbid the call.
 pub fn bound_nodes() -> io::Result<Option<Vec<u32>>> {
-    let (mut mode, mut mask) = (MPOL_DEFAULT, NodeMask::default());
-    // SAFETY: the kernel writes one int, and `MAX_NODES` bits, which the mask has.
-    checked(unsafe {
-        libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, &raw mut mask, MASK_BITS, 0usize, 0usize)
-    })?;
+    let Policy { mode, mask } = Policy::current()?;
     let nodes = (0..MAX_NODES).filter(|node| mask[node / WORD_BITS] >> (node % WORD_BITS) & 1 == 1);
     Ok((mode == MPOL_BIND).then(|| nodes.map(|node| node as u32).collect()))
+}
+
+/// A thread's memory policy, whatever kind it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Policy {
+    mode: c_int,
+    mask: NodeMask,
+}
+
+impl Policy {
+    pub fn current() -> io::Result<Self> {
+        let (mut mode, mut mask) = (MPOL_DEFAULT, NodeMask::default());
+        // SAFETY: the kernel writes one int, and `MAX_NODES` bits, which the mask has.
+        checked(unsafe {
+            libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, &raw mut mask, MASK_BITS, 0usize, 0usize)
+        })?;
+        Ok(Self { mode, mask })
+    }
+
+    /// Makes it the calling thread's.
+    pub fn apply(&self) -> io::Result<()> {
+        // SAFETY: the kernel reads `MAX_NODES` bits, which the mask has.
+        checked(unsafe { libc::syscall(libc::SYS_set_mempolicy, self.mode, self.mask.as_ptr(), MASK_BITS) }).map(drop)
+    }
 }

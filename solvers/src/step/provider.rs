@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use quartet_campaign::workload::step::{self, EvidenceClass, Spec};
+use quartet_host::affinity;
 use serde_json::{Value, json};
 
 use super::engine::Engine;
 use super::gemv::Gemv;
 use super::model::Model;
-use super::native;
 use super::real::Real;
+use super::{native, seat};
 use crate::blas::OpenBlas;
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,11 @@ impl Provider {
             return Ok(Self::Native);
         }
         let formal = spec.evidence_class == EvidenceClass::Formal;
-        let blas = OpenBlas::load().context("the openblas provider needs libopenblas0-pthread or its like")?;
+        // On one CPU, OpenBLAS starts no pool. Even idle, one would make the locks in every call atomic.
+        let blas = seat::restoring(|| {
+            affinity::pin(&affinity::current()?[..1])?;
+            OpenBlas::load().context("the openblas provider needs libopenblas0-pthread or its like")
+        })?;
         let built_with = |option: &str| blas.config.split(' ').any(|word| word == option);
         ensure!(
             !formal || built_with("DYNAMIC_ARCH"),

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use quartet_campaign::workload::step::{Case, Shape, Spec};
-use quartet_host::affinity;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -51,13 +50,10 @@ pub struct Timing {
 
 impl Bench<'_> {
     pub fn measure(&self, case: Case, turns: Option<Turns>) -> Result<Row> {
-        let before = affinity::current()?;
-        let row = self.provider.single_threaded(|| match case.dtype {
+        self.provider.single_threaded(|| match case.dtype {
             32 => self.measure_as::<f32>(case, turns),
             _ => self.measure_as::<f64>(case, turns),
-        })?;
-        ensure!(affinity::current()? == before, "the process's CPUs changed meanwhile; stop whatever re-pins it");
-        Ok(row)
+        })
     }
 
     fn measure_as<T: Real>(&self, case: Case, turns: Option<Turns>) -> Result<Row> {

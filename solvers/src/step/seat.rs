@@ -73,7 +73,7 @@ pub struct Ownership {
 }
 
 impl Seat {
-    /// Confines the calling thread for good, and builds its engine there.
+    /// Confines the calling thread, and builds its engine there.
     pub fn take<T>(&self, build: Build<T>) -> Result<(Box<dyn Engine<T>>, Ownership)> {
         let Task { rows, cpu, .. } = &self.task;
         affinity::pin(&[*cpu]).with_context(|| format!("cannot run on CPU {cpu}; choose others with --cpu-set"))?;
@@ -111,4 +111,15 @@ impl Seat {
             observed_pages: observed_pages.transpose()?,
         })
     }
+}
+
+/// Runs `work`, and then gives the calling thread its CPUs and its memory policy back.
+pub fn restoring<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let (cpus, policy) = (affinity::current()?, memory::Policy::current().ok());
+    let result = work();
+    affinity::pin(&cpus).context("cannot restore this process's CPUs; stop whatever changes its cpuset")?;
+    if let Some(policy) = policy.filter(|&policy| memory::Policy::current().ok() != Some(policy)) {
+        policy.apply().context("cannot restore this process's memory policy; stop whatever changes its cpuset")?;
+    }
+    result
 }

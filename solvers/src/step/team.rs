@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::engine::{Action, Build, Engine, aligned};
 use super::real::Real;
-use super::seat::{Ownership, Seat};
+use super::seat::{self, Ownership, Seat};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
@@ -160,12 +160,12 @@ impl<T: Real> Team<'_, T> {
     }
 }
 
-/// Seats a team, lets `work` lead it, and proves each seat before and after. The caller's own thread is left as it is.
-pub fn run<T: Real, R: Send>(
+/// Seats a team, lets `work` lead it on the calling thread, and proves each seat before and after.
+pub fn run<T: Real, R>(
     ports: usize,
     seats: &[Seat],
     build: Build<T>,
-    work: impl FnOnce(&mut Team<T>) -> Result<R> + Send,
+    work: impl FnOnce(&mut Team<T>) -> Result<R>,
 ) -> Result<(R, Vec<Ownership>)> {
     let owned = seats.iter().flat_map(|seat| seat.task.rows.clone());
     ensure!(owned.eq(0..ports), "the tasks do not give each of the {ports} rows one owner; report this as a bug");
@@ -189,7 +189,7 @@ pub fn run<T: Real, R: Send>(
             crew.followers.push(Follower { rows: seat.task.rows.clone(), replies, thread });
             arrivals.push(arrival);
         }
-        join(scope.spawn(move || {
+        seat::restoring(move || {
             let (engine, ownership) = seats[0].take(build)?;
             let mut owners = vec![ownership];
             for (index, arrival) in arrivals.into_iter().enumerate() {
@@ -206,7 +206,7 @@ pub fn run<T: Real, R: Send>(
             team.crew.order::<T>(Order::Stop, &[]);
             team.crew.followers.drain(..).try_for_each(|follower| join(follower.thread))?;
             Ok((result, owners))
-        }))
+        })
     })
 }
 

@@ -13,11 +13,7 @@ use super::{native, receipt, team};
 
 const SHAPE: Shape = Shape { np: 5, nh: 300 };
 
-fn lead<R: Send>(
-    model: &Model<f32>,
-    build: Build<f32>,
-    work: impl FnOnce(&mut Stepper<f32>) -> R + Send,
-) -> anyhow::Result<R> {
+fn lead<R>(model: &Model<f32>, build: Build<f32>, work: impl FnOnce(&mut Stepper<f32>) -> R) -> anyhow::Result<R> {
     let boundary = Boundary::new(&placement::Request::default(), &quartet_host::facts()?).unwrap();
     let work = |team: &mut team::Team<f32>| Ok(work(&mut Stepper::new(team, model)));
     team::run(SHAPE.np, &boundary.seats(SHAPE.np), build, work).map(|(result, _)| result)

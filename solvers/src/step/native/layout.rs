@@ -2,6 +2,9 @@
 
 use quartet_campaign::workload::step::Shape;
 
+/// A typical last-level cache. It is not read from the host, so that every host does the same arithmetic.
+const CACHE_BYTES: usize = 24 << 20;
+
 /// Outputs come in blocks of `block` steps. So do inputs, but their blocks end `lead` steps sooner, which leaves time
 /// to multiply the newest one without a burst of work. The `partitions` input blocks that are complete before an
 /// output block starts reach it through the frequency domain; later inputs are summed directly.
@@ -27,12 +30,13 @@ impl Layout {
     }
 
     /// The layout in which these many rows load the fewest values in a step.
-    pub fn choose(Shape { np, nh }: Shape, rows: usize) -> Self {
+    pub fn choose(Shape { np, nh }: Shape, rows: usize, value_bytes: usize) -> Self {
+        // In thirds of a load: spectra come from a slower cache than the rest, or from memory.
+        let spectrum_cost = if 2 * np * np * nh * value_bytes > CACHE_BYTES { 6 } else { 4 };
         let loads = |layout: &Self| {
             let direct = rows * np * layout.direct_taps.min(layout.lead + layout.block / 2);
             let transforms = 2 * layout.frequencies() * (2 * np + rows + 2);
-            // Spectra come from a slower cache than the rest.
-            let products = 2 * layout.partitions * rows * np * 4 / 3;
+            let products = 2 * layout.partitions * rows * np * spectrum_cost / 3;
             direct + transforms + products
         };
         let layouts = Self::BLOCKS.map(|block| Self::new(block, nh));

@@ -22,7 +22,7 @@ use super::real::Real;
 
 /// An engine for these output rows, on the widest instructions that the processor has.
 pub fn engine<T: Real>(model: &Model<T>, rows: Range<usize>) -> io::Result<Box<dyn Engine<T>>> {
-    let layout = Layout::choose(model.shape, rows.len());
+    let layout = Layout::choose(model.shape, rows.len(), size_of::<T>());
     pulp::Arch::new().dispatch(Build { model, rows, layout })
 }
 
