@@ -16,11 +16,9 @@ from typing import Any
 
 CALLS = ("gemv_rows", "gemv_columns", "dots")
 # A forced kernel would slow the peer, so neither side gets one.
-ENVIRONMENT = {
-    name: value
-    for name, value in os.environ.items()
-    if not name.startswith("OPENBLAS_")
-} | {"OPENBLAS_NUM_THREADS": "1"}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | {
+    "OPENBLAS_NUM_THREADS": "1"
+}
 
 
 def run(*command: object) -> Any:
@@ -50,9 +48,7 @@ def main() -> None:
     options = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
-    print(
-        "| np | nh | Bits | Best call | Its ns | `native` ns | Mean step | Worst step | `openblas` over bare GEMV |"
-    )
+    print("| np | nh | Bits | Best call | Its ns | `native` ns | Mean step | Worst step | `openblas` over bare GEMV |")
     print("|---|---|---|---|---|---|---|---|---|")
     leads = []
     with tempfile.TemporaryDirectory() as folder:
@@ -89,21 +85,14 @@ def main() -> None:
                 "--max-steps",
                 10**8,
             ]
-            native = run(*step, "--provider", "native", "--step-deadline-ns", 10**10)[
-                "cases"
-            ][0]["results"][0]
+            native = run(*step, "--provider", "native", "--step-deadline-ns", 10**10)["cases"][0]["results"][0]
             peer = run(f"{folder}/peer{bits}", np, nh, options.repeat_ms)
             warmups = 64 if peer["gemv_rows"]["mean"] < 1e5 else 2
-            blas = run(*step, "--provider", "openblas", "--warmup-steps", warmups)[
-                "cases"
-            ][0]["results"][0]
+            blas = run(*step, "--provider", "openblas", "--warmup-steps", warmups)["cases"][0]["results"][0]
 
             _, best = min((peer[call]["mean"], call) for call in CALLS)
             ours = native["statistics"]["median_ns"]
-            worst = (
-                native["tail"]["worst_phase_median_ns"]
-                - native["tail"]["clock_overhead_ns"]
-            )
+            worst = native["tail"]["worst_phase_median_ns"] - native["tail"]["clock_overhead_ns"]
             lead = peer[best]["mean"] / ours
             worst_lead = min(peer[call]["single"] for call in CALLS) / worst
             cost = blas["statistics"]["median_ns"] / peer["gemv_rows"]["mean"] - 1
@@ -113,9 +102,7 @@ def main() -> None:
                 leads.append(lead)
     print(f"\nOpenBLAS chose its {peer['core']} kernels.")
     if leads:
-        print(
-            f"Geometric mean for np of 8 and up: {statistics.geometric_mean(leads):.1f}×"
-        )
+        print(f"Geometric mean for np of 8 and up: {statistics.geometric_mean(leads):.1f}×")
 
 
 if __name__ == "__main__":
