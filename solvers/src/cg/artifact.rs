@@ -82,7 +82,8 @@ pub enum Standing {
 pub struct Check {
     #[serde(flatten)]
     pub outcome: Outcome,
-    pub true_residual_norm: f64,
+    /// Null if it is not finite.
+    pub true_residual_norm: Option<f64>,
     pub residual_threshold: f64,
 }
 

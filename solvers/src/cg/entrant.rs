@@ -59,7 +59,11 @@ impl<'a> Entrant<'a> {
             Err(fault) => return self.disqualify(format!("{fault:#}")),
         };
         self.expect_same_work(outcome);
-        self.record.check = Some(Check { outcome, true_residual_norm: residual, residual_threshold: threshold });
+        self.record.check = Some(Check {
+            outcome,
+            true_residual_norm: Some(residual).filter(|norm| norm.is_finite()),
+            residual_threshold: threshold,
+        });
         let Outcome { iterations, .. } = outcome;
         let miss = format!("the residual is {residual:.3e}, and {threshold:.3e} is needed");
         self.disqualify(match outcome.solver_status {

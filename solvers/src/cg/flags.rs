@@ -74,7 +74,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", value_parser = word::<ExecutionMode>, help_heading = "Solver")]
     cuda_execution_mode: Option<ExecutionMode>,
 
-    /// prepared times the solve; api times its checks, allocations and set-up too; on a GPU, session reuses only
+    /// prepared times the solve; api times its allocations and set-up too; on a GPU, session reuses only
     /// the workspace [default: prepared]
     #[arg(long, value_name = "NAME", value_parser = word::<Scope>, help_heading = "Timing")]
     scope: Option<Scope>,

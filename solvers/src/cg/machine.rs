@@ -1,10 +1,12 @@
 //! The instruction set, threads and card that a run uses.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, anyhow};
 use faer::Par;
 use pulp::Arch;
 use quartet_campaign::workload::cg::{Candidate, Spec};
-use quartet_host::affinity;
+use quartet_host::{affinity, topology};
 
 use super::team::Team;
 use crate::blas::OpenBlas;
@@ -27,9 +29,10 @@ impl Machine {
     pub fn claim(spec: &Spec, allowed: &[u32]) -> Result<Self, Failure> {
         let mut machine = Self::single(instruction_set().map_err(Failure::BadInput)?);
         let threads = spec.threads as usize;
-        let cpus = allowed.get(..threads).ok_or_else(|| {
-            Failure::BadInput(anyhow!("threads: {threads} need a CPU each, but this process has {}", allowed.len()))
-        })?;
+        if threads > allowed.len() {
+            let cpus = allowed.len();
+            return Err(Failure::BadInput(anyhow!("threads: {threads} need a CPU each, but this process has {cpus}")));
+        }
         let wants = |test: fn(Candidate, &str) -> bool| {
             spec.implementations.iter().any(|name| name.parse().is_ok_and(|candidate| test(candidate, name)))
         };
@@ -40,6 +43,7 @@ impl Machine {
             blas.set_threads(spec.threads)?;
         }
         if threads > 1 {
+            let cpus = &cores_first(allowed)?[..threads];
             machine.team = Team::with_helpers(&cpus[1..])?;
             machine.pinned_cpus = cpus.to_vec();
             affinity::pin(&cpus[..1])?;
@@ -61,6 +65,14 @@ impl Machine {
             card: None,
         }
     }
+}
+
+/// One CPU of each physical core, and then their siblings.
+fn cores_first(allowed: &[u32]) -> Result<Vec<u32>> {
+    let cores = topology::read(Path::new("/")).context("cannot read the topology")?.physical_cores(allowed);
+    let mut cpus = allowed.to_vec();
+    cpus.sort_by_key(|cpu| !cores.contains(cpu));
+    Ok(cpus)
 }
 
 fn start_faer_pool(cpus: &[u32]) -> Result<Par> {

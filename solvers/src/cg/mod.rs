@@ -1,10 +1,11 @@
 //! The conjugate-gradient benchmark.
 //!
-//! `system` makes the inputs. `policy` is the algorithm, `native` and `cuda` its back ends, and `candidates` everything that
-//! can be timed. `entrant` gates one candidate and `benchmark` schedules them. `commands` is what users call.
+//! `system` makes the inputs. `policy` is the algorithm, `native` and `cuda` its back ends, and `candidates` everything
+//! that can be timed. `entrant` gates one candidate and `benchmark` schedules them. `commands` is what users call.
 
 mod artifact;
 mod benchmark;
+mod buffer;
 mod candidates;
 pub mod commands;
 mod cuda;

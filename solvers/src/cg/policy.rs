@@ -107,7 +107,7 @@ impl Policy {
                 let slope = if explicit { backend.residual_dot_direction() } else { residual.weighted };
                 let next = backend.advance(usable(slope / usable(curvature)?)?);
                 work.iterations += 1;
-                if finite(next.squared)?.sqrt() <= threshold || work.iterations == checkpoint {
+                if finite(next.squared)? <= threshold * threshold || work.iterations == checkpoint {
                     break;
                 }
                 beta = usable(usable(next.weighted)? / residual.weighted)?;

@@ -65,7 +65,7 @@ pub enum Comparison {
     SparseSolvers,
 }
 
-/// What a timed call includes: the solve (`prepared`), or its checks and allocations too (`api`).
+/// What a timed call includes: the solve (`prepared`), or its allocations and set-up too (`api`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {

@@ -67,11 +67,11 @@ impl Solver for Control<'_> {
         policy.solve(&mut Solve { control: self, rhs, x })
     }
 
-    fn setup(&self) -> Setup {
-        match self.product {
+    fn setup(&self) -> anyhow::Result<Setup> {
+        Ok(match self.product {
             Product::Faer(matrix, parallelism) => matrix.setup(parallelism),
             Product::Sprs(csr) => Setup { library: "sprs".into(), ..FaerMatrix::sparse(csr).setup(Par::Seq) },
-        }
+        })
     }
 }
 

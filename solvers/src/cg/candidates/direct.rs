@@ -1,6 +1,9 @@
 //! faer's LU and Cholesky factorisations.
 
+use anyhow::{Result, bail};
 use faer::linalg::solvers::SolveCore;
+use faer::sparse::FaerError;
+use faer::sparse::linalg::{LltError, LuError};
 use faer::{ColMut, Conj, Par, Side};
 
 use super::{FaerMatrix, Setup, Solver};
@@ -15,8 +18,13 @@ pub enum Method {
 pub struct Factors {
     method: Method,
     parallelism: Par,
-    /// `None` after a pivot that a positive definite matrix cannot have.
-    factors: Option<Box<dyn SolveCore<f64>>>,
+    factors: Result<Box<dyn SolveCore<f64>>, Breakdown>,
+}
+
+enum Breakdown {
+    /// A pivot that a positive definite matrix cannot have.
+    Pivot,
+    TooLarge(FaerError),
 }
 
 impl Factors {
@@ -25,10 +33,18 @@ impl Factors {
             Box::new(factors)
         }
         let factors = match (method, matrix) {
-            (Method::Lu, FaerMatrix::Dense(dense)) => Some(boxed(dense.partial_piv_lu())),
-            (Method::Lu, FaerMatrix::Sparse(sparse)) => sparse.sp_lu().ok().map(boxed),
-            (Method::Cholesky, FaerMatrix::Dense(dense)) => dense.llt(Side::Lower).ok().map(boxed),
-            (Method::Cholesky, FaerMatrix::Sparse(sparse)) => sparse.sp_cholesky(Side::Lower).ok().map(boxed),
+            (Method::Lu, FaerMatrix::Dense(dense)) => Ok(boxed(dense.partial_piv_lu())),
+            (Method::Lu, FaerMatrix::Sparse(sparse)) => sparse.sp_lu().map(boxed).map_err(|error| match error {
+                LuError::Generic(error) => Breakdown::TooLarge(error),
+                LuError::SymbolicSingular { .. } => Breakdown::Pivot,
+            }),
+            (Method::Cholesky, FaerMatrix::Dense(dense)) => dense.llt(Side::Lower).map(boxed).or(Err(Breakdown::Pivot)),
+            (Method::Cholesky, FaerMatrix::Sparse(sparse)) => {
+                sparse.sp_cholesky(Side::Lower).map(boxed).map_err(|error| match error {
+                    LltError::Generic(error) => Breakdown::TooLarge(error),
+                    LltError::Numeric(_) => Breakdown::Pivot,
+                })
+            }
         };
         Self { method, parallelism, factors }
     }
@@ -44,11 +60,19 @@ impl Solver for Factors {
         Outcome { solver_status, iterations: 0, matvecs: 0, restarts: None }
     }
 
-    fn setup(&self) -> Setup {
+    fn setup(&self) -> Result<Setup> {
+        if let Err(Breakdown::TooLarge(error)) = &self.factors {
+            bail!("the factors are too large for this host: {error}");
+        }
         let format = match self.method {
             Method::Lu => "lu",
             Method::Cholesky => "cholesky",
         };
-        Setup { library: "faer".into(), format: format.into(), threads: self.parallelism.degree(), stored_bytes: None }
+        Ok(Setup {
+            library: "faer".into(),
+            format: format.into(),
+            threads: self.parallelism.degree(),
+            stored_bytes: None,
+        })
     }
 }

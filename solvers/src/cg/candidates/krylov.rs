@@ -65,7 +65,7 @@ impl<A: LinOp<f64>, M: Precond<f64>> Solver for Krylov<'_, A, M> {
         Outcome { solver_status, iterations, matvecs: iterations + 1, restarts: None }
     }
 
-    fn setup(&self) -> Setup {
-        self.matrix.setup(self.parallelism)
+    fn setup(&self) -> anyhow::Result<Setup> {
+        Ok(self.matrix.setup(self.parallelism))
     }
 }

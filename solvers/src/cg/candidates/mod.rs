@@ -32,7 +32,8 @@ pub trait Solver {
         Ok(())
     }
 
-    fn setup(&self) -> Setup;
+    /// An error means that the preparation did not fit this host.
+    fn setup(&self) -> Result<Setup>;
 }
 
 /// Marks the error of a candidate that should have run here, which fails the run.
@@ -182,7 +183,7 @@ impl<'a> Runner<'a> {
             _ => !api,
         };
         let rhs = &problem.system.rhs;
-        let (setup, x) = (solver.setup(), vec![0.0; rhs.len()]);
+        let (setup, x) = (solver.setup()?, vec![0.0; rhs.len()]);
         Ok(Self { rhs, prepare, kept: keep.then_some(solver), fresh_output: api, x, setup, preparation })
     }
 

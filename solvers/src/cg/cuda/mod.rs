@@ -171,7 +171,7 @@ impl Solver for Cuda {
         stream.finish()
     }
 
-    fn setup(&self) -> Setup {
-        self.resident.setup.clone()
+    fn setup(&self) -> Result<Setup> {
+        Ok(self.resident.setup.clone())
     }
 }

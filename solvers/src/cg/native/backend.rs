@@ -1,233 +1,205 @@
-//! The policy's operations on native vectors.
+//! The policy's operations on native vectors. Every thread of a crew runs the whole policy, on its own rows.
 //!
 //! Fused, an iteration is three passes: x and p; the product with its curvature; r with its norms. The step along p
 //! waits until the next pass reads p anyway.
 
-use pulp::Simd;
+use pulp::{Simd, WithSimd};
 
-use super::Prepared;
-use super::sweep::{combine, dot, sweep};
-use crate::cg::policy::{Backend, Outcome, Residual};
-use crate::cg::team::Crew;
+use super::format::Format;
+use super::sweep::{combine, dot, mix, sweep};
+use crate::cg::policy::{Backend, Outcome, Policy, Residual};
+use crate::cg::team::{Member, Part};
 
-pub struct Vectors<'w> {
-    b: &'w mut [f64],
-    /// x and p are multiplied, so they have the format's margin of zeros at each end.
-    x: &'w mut [f64],
-    p: &'w mut [f64],
-    q: &'w mut [f64],
-    r: &'w mut [f64],
-    /// M⁻¹·r, which only the unfused solver keeps.
-    z: &'w mut [f64],
-    scratch: &'w mut [f64],
+/// One thread's share of a solve.
+pub struct Task<'a> {
+    pub policy: Policy,
+    pub format: &'a Format<'a>,
+    pub weights: Option<&'a [f64]>,
+    pub fused: bool,
+    pub member: Member<'a>,
+    pub parts: [Part<'a>; 7],
 }
 
-impl<'w> Vectors<'w> {
-    pub fn lengths(Prepared { problem, format, weights, crew, padded }: &Prepared) -> [usize; 7] {
-        let (plain, framed) = (*padded, padded + 2 * format.margin());
-        let z = if weights.is_some() && !problem.fused { plain } else { 0 };
-        [plain, framed, framed, plain, plain, z, format.scratch(*crew)]
-    }
+impl WithSimd for Task<'_> {
+    type Output = Outcome;
 
     #[inline(always)]
-    pub fn carve(prepared: &Prepared, mut storage: &'w mut [f64]) -> Self {
-        let [b, x, p, q, r, z, scratch] =
-            Self::lengths(prepared).map(|length| storage.split_off_mut(..length).unwrap_or_default());
-        Self { b, x, p, q, r, z, scratch }
+    fn with_simd<S: Simd>(self, simd: S) -> Outcome {
+        let Self { policy, format, weights, fused, mut member, parts: [b, mut x, mut p, q, r, z, scratch] } = self;
+        x.own().fill(0.0);
+        p.own().fill(0.0);
+        let weights = weights.map(|weights| &weights[x.first_row()..]);
+        policy.solve(&mut Solve {
+            simd,
+            format,
+            weights,
+            fused,
+            member: &mut member,
+            b,
+            x,
+            p,
+            q,
+            r,
+            z,
+            scratch,
+            pending: 0.0,
+            products: 0,
+        })
     }
 }
 
 struct Solve<'s, 'a, S> {
     simd: S,
-    prepared: &'s Prepared<'a>,
-    vectors: Vectors<'s>,
-    /// Shares the passes over vectors.
-    crew: Crew<'a>,
-    /// Where the rows lie in x and p.
-    rows: std::ops::Range<usize>,
+    format: &'a Format<'a>,
+    weights: Option<&'a [f64]>,
+    fused: bool,
+    member: &'s mut Member<'a>,
+    b: Part<'a>,
+    x: Part<'a>,
+    p: Part<'a>,
+    q: Part<'a>,
+    r: Part<'a>,
+    /// M⁻¹·r, which only the unfused solver keeps.
+    z: Part<'a>,
+    scratch: Part<'a>,
     /// The step along p that x has yet to take.
     pending: f64,
     products: u64,
 }
 
-#[inline(always)]
-pub fn solve<'s, S: Simd>(
-    simd: S,
-    prepared: &'s Prepared,
-    vectors: Vectors<'s>,
-    rhs: &[f64],
-    x: &mut [f64],
-) -> Outcome {
-    let Prepared { problem, format, crew, padded, .. } = prepared;
-    let rows = format.margin()..format.margin() + padded;
-    format.arrange(rhs, vectors.b);
-    vectors.x[rows.clone()].fill(0.0);
-    vectors.p[rows.clone()].fill(0.0);
-    let crew = if format.is_sparse() { *crew } else { Crew::default() };
-    let mut solve = Solve { simd, prepared, vectors, crew, rows, pending: 0.0, products: 0 };
-    let outcome = problem.policy.solve(&mut solve);
-    format.restore(&solve.vectors.x[solve.rows], x);
-    outcome
-}
-
 impl<S: Simd> Solve<'_, '_, S> {
     #[inline(always)]
     fn catch_up(&mut self) {
-        let Vectors { x, p, .. } = &mut self.vectors;
         let alpha = std::mem::take(&mut self.pending);
         if alpha != 0.0 {
-            combine(self.simd, self.crew, alpha, &p[self.rows.clone()], 1.0, &mut x[self.rows.clone()]);
+            combine(self.simd, alpha, self.p.own(), 1.0, self.x.own());
         }
     }
 
-    /// r ← `update`(r, other), and its norms.
+    /// r ← r − α·q, or without α r ← b − r, and then its norms.
     #[inline(always)]
-    fn update_residual(
-        &mut self,
-        from_rhs: bool,
-        update: impl Fn(S::f64s, S::f64s) -> S::f64s + Sync + Copy,
-    ) -> Residual {
-        let (simd, crew, Vectors { b, q, r, z, .. }) = (self.simd, self.crew, &mut self.vectors);
-        let other: &[f64] = if from_rhs { b } else { q };
-        let [squared, weighted] = match (self.prepared.problem.fused, self.prepared.weights.as_deref()) {
+    fn update_residual(&mut self, alpha: Option<f64>) -> Residual {
+        let (simd, r) = (self.simd, self.r.own());
+        let (a, other, b) = match alpha {
+            Some(alpha) => (-alpha, &*self.q.own(), 1.0),
+            None => (1.0, &*self.b.own(), -1.0),
+        };
+        let scalars = [simd.splat_f64s(a), simd.splat_f64s(b)];
+        let sums = match (self.fused, self.weights) {
             (true, None) => {
-                let sums = sweep(
+                [sweep(
                     simd,
-                    crew,
                     [r],
                     [other],
                     #[inline(always)]
-                    move |[r], [other], [squared, _]| {
-                        *r = update(*r, other);
+                    |[r], [other], [squared, _]| {
+                        *r = mix(simd, scalars, other, *r);
                         *squared = simd.mul_add_e_f64s(*r, *r, *squared);
                     },
-                );
-                [sums[0]; 2]
+                )[0]; 2]
             }
             (true, Some(weights)) => sweep(
                 simd,
-                crew,
                 [r],
                 [other, weights],
                 #[inline(always)]
-                move |[r], [other, weight], [squared, weighted]| {
-                    *r = update(*r, other);
+                |[r], [other, weight], [squared, weighted]| {
+                    *r = mix(simd, scalars, other, *r);
                     *squared = simd.mul_add_e_f64s(*r, *r, *squared);
                     *weighted = simd.mul_add_e_f64s(*r, simd.mul_f64s(weight, *r), *weighted);
                 },
             ),
-            (false, weights) => {
+            (false, None) => {
+                combine(simd, a, other, b, r);
+                [dot(simd, r, r); 2]
+            }
+            (false, Some(weights)) => {
+                combine(simd, a, other, b, r);
+                let z = self.z.own();
                 sweep(
                     simd,
-                    crew,
-                    [r],
-                    [other],
-                    #[inline(always)]
-                    move |[r], [other], _| *r = update(*r, other),
-                );
-                let squared = dot(simd, crew, r, r);
-                let Some(weights) = weights else { return Residual { squared, weighted: squared } };
-                sweep(
-                    simd,
-                    crew,
                     [z],
-                    [weights, r],
+                    [r, weights],
                     #[inline(always)]
-                    move |[z], [weight, r], _| *z = simd.mul_f64s(weight, r),
+                    |[z], [r, weight], _| *z = simd.mul_f64s(weight, r),
                 );
-                [squared, dot(simd, crew, r, z)]
+                [dot(simd, r, r), dot(simd, r, z)]
             }
         };
+        let [squared, weighted] = self.member.sum(sums);
         Residual { squared, weighted }
     }
 
     #[inline(always)]
     fn update_direction(&mut self, beta: f64) {
-        let (simd, crew, Vectors { x, p, r, z, .. }) = (self.simd, self.crew, &mut self.vectors);
-        let (x, p) = (&mut x[self.rows.clone()], &mut p[self.rows.clone()]);
-        let alpha = std::mem::take(&mut self.pending);
-        match (self.prepared.problem.fused, self.prepared.weights.as_deref()) {
+        let (simd, x, p, r) = (self.simd, self.x.own(), self.p.own(), &*self.r.own());
+        let scalars = [simd.splat_f64s(std::mem::take(&mut self.pending)), simd.splat_f64s(beta)];
+        match (self.fused, self.weights) {
             (true, None) => {
                 sweep(
                     simd,
-                    crew,
                     [x, p],
                     [r],
                     #[inline(always)]
-                    move |[x, p], [r], _| turn(simd, (alpha, beta), x, p, r),
+                    |vectors, [r], _| turn(simd, scalars, vectors, r),
                 );
             }
             (true, Some(weights)) => {
                 sweep(
                     simd,
-                    crew,
                     [x, p],
                     [r, weights],
                     #[inline(always)]
-                    move |[x, p], [r, weight], _| turn(simd, (alpha, beta), x, p, simd.mul_f64s(weight, r)),
+                    |vectors, [r, weight], _| turn(simd, scalars, vectors, simd.mul_f64s(weight, r)),
                 );
             }
-            (false, weights) => combine(simd, crew, 1.0, if weights.is_some() { z } else { r }, beta, p),
+            (false, weights) => combine(simd, 1.0, if weights.is_some() { self.z.own() } else { r }, beta, p),
         }
     }
 }
 
 /// Finishes the step along the old direction, and makes the new one.
 #[inline(always)]
-fn turn<S: Simd>(simd: S, (alpha, beta): (f64, f64), x: &mut S::f64s, p: &mut S::f64s, z: S::f64s) {
-    *x = simd.mul_add_e_f64s(simd.splat_f64s(alpha), *p, *x);
-    *p = simd.mul_add_e_f64s(simd.splat_f64s(beta), *p, z);
+fn turn<S: Simd>(simd: S, [alpha, beta]: [S::f64s; 2], [x, p]: &mut [S::f64s; 2], z: S::f64s) {
+    *x = simd.mul_add_e_f64s(alpha, *p, *x);
+    *p = simd.mul_add_e_f64s(beta, *p, z);
 }
 
 impl<S: Simd> Backend for Solve<'_, '_, S> {
     #[inline(always)]
     fn true_residual(&mut self) -> Residual {
         self.catch_up();
-        let (simd, Prepared { format, crew, .. }) = (self.simd, self.prepared);
-        let Vectors { x, r, scratch, .. } = &mut self.vectors;
         self.products += 1;
-        format.multiply(simd, *crew, x, r, scratch, self.products);
-        self.update_residual(
-            true,
-            #[inline(always)]
-            move |product, b| simd.sub_f64s(b, product),
-        )
+        let vectors = [&mut self.x, &mut self.r, &mut self.scratch];
+        self.format.multiply(self.simd, self.member, vectors, self.products);
+        self.update_residual(None)
     }
 
     #[inline(always)]
     fn search(&mut self, beta: f64) -> f64 {
         self.update_direction(beta);
-        let Prepared { problem, format, crew, .. } = self.prepared;
-        let Vectors { p, q, scratch, .. } = &mut self.vectors;
         self.products += 1;
-        let curvature = format.multiply(self.simd, *crew, p, q, scratch, self.products);
-        curvature.filter(|_| problem.fused).unwrap_or_else(
-            #[inline(always)]
-            || dot(self.simd, self.crew, &p[self.rows.clone()], q),
-        )
+        let vectors = [&mut self.p, &mut self.q, &mut self.scratch];
+        let curvature = self.format.multiply(self.simd, self.member, vectors, self.products);
+        if self.fused { curvature } else { self.member.sum([dot(self.simd, self.p.own(), self.q.own()), 0.0])[0] }
     }
 
     #[inline(always)]
     fn advance(&mut self, alpha: f64) -> Residual {
         self.pending = alpha;
-        if !self.prepared.problem.fused {
+        if !self.fused {
             self.catch_up();
         }
-        let simd = self.simd;
-        self.update_residual(
-            false,
-            #[inline(always)]
-            move |r, q| simd.negate_mul_add_e_f64s(simd.splat_f64s(alpha), q, r),
-        )
+        self.update_residual(Some(alpha))
     }
 
     #[inline(always)]
     fn residual_dot_direction(&mut self) -> f64 {
-        dot(self.simd, self.crew, self.vectors.r, &self.vectors.p[self.rows.clone()])
+        self.member.sum([dot(self.simd, self.r.own(), self.p.own()), 0.0])[0]
     }
 
     #[inline(always)]
     fn residual_dot_product(&mut self) -> f64 {
-        dot(self.simd, self.crew, self.vectors.r, self.vectors.q)
+        self.member.sum([dot(self.simd, self.r.own(), self.q.own()), 0.0])[0]
     }
 }

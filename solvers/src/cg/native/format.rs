@@ -6,11 +6,12 @@ use quartet_campaign::workload::cg::Scope;
 use super::Options;
 use super::diagonals::{self, Diagonals};
 use super::slices::Slices;
+use super::sweep::dot;
 use super::tiles::Tiles;
 use crate::blas::OpenBlas;
 use crate::cg::candidates::Setup;
 use crate::cg::system::{Dense, Matrix};
-use crate::cg::team::Crew;
+use crate::cg::team::{Member, Part};
 
 /// Rough processor cycles for one stored value in a product, and for one row in the other passes.
 const TILE_COST: f64 = 0.2;
@@ -52,24 +53,36 @@ impl<'a> Format<'a> {
         }
     }
 
-    /// y ← A·x, where x has its margins. Returns xᵀy if the kernel gets it for free. `turn` counts a solve's products.
+    /// y ← A·x, for the vectors x, y and scratch. Returns xᵀy. `turn` counts the products of a solve.
     #[inline(always)]
-    pub fn multiply<S: Simd>(
-        &self,
-        simd: S,
-        crew: Crew,
-        x: &[f64],
-        y: &mut [f64],
-        scratch: &mut [f64],
-        turn: u64,
-    ) -> Option<f64> {
+    pub fn multiply<S: Simd>(&self, simd: S, member: &mut Member, [x, y, scratch]: [&mut Part; 3], turn: u64) -> f64 {
+        let first = y.first_row();
         match self {
-            Self::Diagonals(diagonals) => return Some(diagonals.multiply(simd, crew, x, y)),
-            Self::Slices(slices) => return Some(slices.multiply(simd, crew, x, y)),
-            Self::Tiles(tiles) => tiles.multiply(simd, crew, x, y, scratch, turn.is_multiple_of(2)),
-            Self::Blas(blas, Dense { size, values, .. }) => blas.symv(values, &x[..*size], &mut y[..*size]),
+            Self::Tiles(tiles) => tiles.multiply(simd, member, [x, y, scratch], turn.is_multiple_of(2)),
+            Self::Diagonals(format) => member.read_all(
+                x,
+                #[inline(always)]
+                |x| format.multiply(simd, x, first, y.own()),
+            ),
+            Self::Slices(format) => member.read_all(
+                x,
+                #[inline(always)]
+                |x| format.multiply(simd, x, first, y.own()),
+            ),
+            Self::Blas(blas, dense) => {
+                blas.symv(&dense.values, &x.own()[..dense.size], &mut y.own()[..dense.size]);
+                dot(simd, x.own(), y.own())
+            }
         }
-        None
+    }
+
+    /// The main diagonal, in the format's order of rows. A sparse format has it at hand.
+    pub fn diagonal(&self, matrix: &Matrix, ordered: &mut [f64]) {
+        match self {
+            Self::Diagonals(format) => ordered.copy_from_slice(format.diagonal()),
+            Self::Slices(format) => ordered.copy_from_slice(format.diagonal()),
+            _ => ordered.iter_mut().zip(matrix.diagonal()).for_each(|(slot, value)| *slot = value),
+        }
     }
 
     /// Puts a vector in the format's order of rows.
@@ -95,20 +108,18 @@ impl<'a> Format<'a> {
         if let Self::Diagonals(diagonals) = self { diagonals.margin() } else { 0 }
     }
 
-    pub fn scratch(&self, crew: Crew) -> usize {
-        if let Self::Tiles(tiles) = self { tiles.scratch(crew) } else { 0 }
-    }
-
-    /// Whether the passes over vectors weigh as much as the product, and so are worth sharing.
-    pub fn is_sparse(&self) -> bool {
-        matches!(self, Self::Diagonals(_) | Self::Slices(_))
+    pub fn scratch(&self, threads: usize) -> usize {
+        if let Self::Tiles(tiles) = self { tiles.scratch(threads) } else { 0 }
     }
 
     pub fn useful_threads(&self) -> usize {
         let cycles = match self {
             Self::Tiles(tiles) => TILE_COST * tiles.values() as f64,
-            Self::Diagonals(format) => 2.0 * DIAGONAL_COST * format.values() as f64 + ROW_COST * format.rows() as f64,
-            Self::Slices(format) => SLICE_COST * format.values() as f64 + ROW_COST * format.order().len() as f64,
+            Self::Diagonals(format) => {
+                2.0 * DIAGONAL_COST * format.values() as f64 + ROW_COST * format.diagonal().len() as f64
+            }
+            Self::Slices(format) => SLICE_COST * format.values() as f64 + ROW_COST * format.diagonal().len() as f64,
+            // OpenBLAS has threads of its own.
             Self::Blas(..) => 0.0,
         };
         (cycles / THREAD_COST) as usize

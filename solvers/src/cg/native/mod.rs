@@ -3,7 +3,6 @@
 //! Vectors are padded with zeros to whole cache lines and start on one, so no kernel has a scalar tail.
 
 mod backend;
-mod buffer;
 mod diagonals;
 mod format;
 mod registers;
@@ -14,11 +13,11 @@ mod tiles;
 #[cfg(test)]
 mod tests;
 
-use pulp::{Simd, WithSimd};
+use quartet_campaign::workload::cg::Preconditioner;
 
-use self::backend::Vectors;
-use self::buffer::Buffer;
+use self::backend::Task;
 use self::format::Format;
+use super::buffer::Buffer;
 use super::candidates::{Problem, Setup, Solver};
 use super::policy::Outcome;
 use super::team::{Crew, LINE};
@@ -47,13 +46,23 @@ impl<'a> Prepared<'a> {
     }
 
     fn with_format(problem: Problem<'a>, format: Format<'a>) -> Self {
-        let padded = problem.system.matrix.size().next_multiple_of(LINE);
-        let weights = problem.weights().map(|weights| {
-            let mut ordered = Buffer::zeroed(padded);
-            format.arrange(&weights, &mut ordered);
-            ordered
+        let matrix = &problem.system.matrix;
+        let padded = matrix.size().next_multiple_of(LINE);
+        let weights = (problem.preconditioner == Preconditioner::Jacobi).then(|| {
+            let mut weights = Buffer::zeroed(padded);
+            format.diagonal(matrix, &mut weights);
+            weights[..matrix.size()].iter_mut().for_each(|weight| *weight = weight.recip());
+            weights
         });
         Self { problem, crew: problem.machine.team.crew(format.useful_threads()), format, weights, padded }
+    }
+
+    /// The length and margin of b, x, p, q, r, z and the format's scratch space.
+    fn vectors(&self) -> [(usize, usize); 7] {
+        let (plain, margin) = ((self.padded, 0), self.format.margin());
+        let framed = (self.padded + 2 * margin, margin);
+        let z = if self.weights.is_some() && !self.problem.fused { plain } else { (0, 0) };
+        [plain, framed, framed, plain, plain, z, (self.format.scratch(self.crew.threads), 0)]
     }
 }
 
@@ -62,7 +71,12 @@ pub struct Workspace(Buffer);
 
 impl Workspace {
     pub fn new(prepared: &Prepared) -> Self {
-        Self(Buffer::zeroed(Vectors::lengths(prepared).iter().sum()))
+        Self(Buffer::zeroed(prepared.vectors().iter().map(|(length, _)| length).sum()))
+    }
+
+    fn carve(&mut self, prepared: &Prepared) -> [(&mut [f64], usize); 7] {
+        let mut rest = &mut *self.0;
+        prepared.vectors().map(|(length, margin)| (rest.split_off_mut(..length).unwrap_or_default(), margin))
     }
 }
 
@@ -78,25 +92,20 @@ impl<'a> Native<'a> {
 }
 
 impl Solver for Native<'_> {
-    fn solve(&mut self, rhs: &[f64], x: &mut [f64]) -> Outcome {
-        struct Solve<'s, 'a>(&'s mut Native<'a>, &'s [f64], &'s mut [f64]);
-
-        impl WithSimd for Solve<'_, '_> {
-            type Output = Outcome;
-
-            #[inline(always)]
-            fn with_simd<S: Simd>(self, simd: S) -> Outcome {
-                let Self(Native { prepared, workspace }, rhs, x) = self;
-                backend::solve(simd, prepared, Vectors::carve(prepared, &mut workspace.0), rhs, x)
-            }
-        }
-
-        let problem = self.prepared.problem;
-        assert!(rhs.len() == problem.system.matrix.size() && x.len() == rhs.len());
-        problem.machine.arch.dispatch(Solve(self, rhs, x))
+    fn solve(&mut self, rhs: &[f64], answer: &mut [f64]) -> Outcome {
+        let Prepared { problem, format, weights, crew, .. } = &self.prepared;
+        assert!(rhs.len() == problem.system.matrix.size() && answer.len() == rhs.len());
+        let (arch, policy, fused, weights) = (problem.machine.arch, problem.policy, problem.fused, weights.as_deref());
+        let vectors = self.workspace.carve(&self.prepared);
+        format.arrange(rhs, vectors[0].0);
+        let outcome =
+            crew.run(vectors, |member, parts| arch.dispatch(Task { policy, format, weights, fused, member, parts }));
+        let [_, (x, margin), ..] = self.workspace.carve(&self.prepared);
+        format.restore(&x[margin..], answer);
+        outcome
     }
 
-    fn setup(&self) -> Setup {
-        self.prepared.format.setup(self.prepared.crew.threads())
+    fn setup(&self) -> anyhow::Result<Setup> {
+        Ok(self.prepared.format.setup(self.prepared.crew.threads))
     }
 }

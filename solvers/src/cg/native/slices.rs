@@ -8,17 +8,18 @@ use std::cmp::Reverse;
 
 use pulp::Simd;
 
-use super::buffer::Buffer;
-use super::registers::{load, store, vectorized};
+use super::registers::{compiled, load, store};
+use crate::cg::buffer::Buffer;
 use crate::cg::system::{Csr, entries};
-use crate::cg::team::{Crew, LINE};
+use crate::cg::team::LINE;
 
 /// Rows move only within windows of this many, which keeps neighbours close in x and threads evenly loaded.
 const WINDOW: usize = 512;
 
+/// The eight columns of each line, packed into words: taking a word apart is cheaper than loading each column.
 enum Columns {
-    Short(Vec<[u16; LINE]>),
-    Long(Vec<[u32; LINE]>),
+    Short(Vec<[u64; 2]>),
+    Long(Vec<[u64; 4]>),
 }
 
 pub struct Slices {
@@ -35,21 +36,25 @@ pub struct Slices {
 impl Slices {
     pub fn new(csr: &Csr) -> Self {
         let width = |row: u32| entries(csr, row as usize).len().saturating_sub(1);
-        let mut order = Vec::from_iter(0..csr.rows() as u32);
+        let mut order = if is_scattered(csr) { breadth_first(csr) } else { Vec::from_iter(0..csr.rows() as u32) };
         order.chunks_mut(WINDOW).for_each(|window| window.sort_by_cached_key(|&row| Reverse(width(row))));
         let mut starts = vec![0];
         order.chunks(LINE).for_each(|slice| starts.push(starts[starts.len() - 1] + width(slice[0])));
         let mut values = Buffer::zeroed((starts.len() - 1 + starts[starts.len() - 1]) * LINE);
         let columns = if csr.rows() <= 1 << 16 {
-            Columns::Short(fill(csr, &order, &starts, &mut values, |column| column as u16))
+            Columns::Short(fill(csr, &order, &starts, &mut values))
         } else {
-            Columns::Long(fill(csr, &order, &starts, &mut values, |column| column))
+            Columns::Long(fill(csr, &order, &starts, &mut values))
         };
         Self { order, values, columns, starts }
     }
 
     pub fn order(&self) -> impl ExactSizeIterator<Item = usize> {
         self.order.iter().map(|&row| row as usize)
+    }
+
+    pub fn diagonal(&self) -> &[f64] {
+        &self.values[..(self.starts.len() - 1) * LINE]
     }
 
     pub fn values(&self) -> usize {
@@ -64,30 +69,28 @@ impl Slices {
         size_of_val(&*self.values) + size_of_val(&self.starts[..]) + size_of_val(&self.order[..]) + columns
     }
 
+    /// The rows of A·x from `first` on that fill y, and their share of xᵀA·x.
     #[inline(always)]
-    pub fn multiply<S: Simd>(&self, simd: S, crew: Crew, x: &[f64], y: &mut [f64]) -> f64 {
-        crew.share(
-            y.len(),
-            [y],
-            #[inline(always)]
-            move |rows, [y]| {
-                vectorized(
-                    simd,
-                    #[inline(always)]
-                    move || match &self.columns {
-                        Columns::Short(columns) => [self.rows(simd, columns, rows.start, x, y), 0.0],
-                        Columns::Long(columns) => [self.rows(simd, columns, rows.start, x, y), 0.0],
-                    },
-                )
-            },
-        )[0]
+    pub fn multiply<S: Simd>(&self, simd: S, x: &[f64], first: usize, y: &mut [f64]) -> f64 {
+        match &self.columns {
+            Columns::Short(columns) => compiled(
+                simd,
+                #[inline(always)]
+                move || self.rows(simd, columns, first, x, y),
+            ),
+            Columns::Long(columns) => compiled(
+                simd,
+                #[inline(always)]
+                move || self.rows(simd, columns, first, x, y),
+            ),
+        }
     }
 
     #[inline(always)]
-    fn rows<S: Simd, I: Copy + Into<u32>>(
+    fn rows<S: Simd, const WORDS: usize>(
         &self,
         simd: S,
-        columns: &[[I; LINE]],
+        columns: &[[u64; WORDS]],
         first: usize,
         x: &[f64],
         y: &mut [f64],
@@ -105,9 +108,11 @@ impl Slices {
             add_line(simd, sums, diagonal, own);
             for (values, columns) in lines[span[0]..span[1]].iter().zip(&columns[span[0]..span[1]]) {
                 let mut fetched = [0.0; LINE];
-                for (value, &column) in fetched.iter_mut().zip(columns) {
+                for (lane, value) in fetched.iter_mut().enumerate() {
+                    let (word, shift) = place::<WORDS>(lane);
+                    let column = (columns[word] >> shift) & ((1 << (8 * WORDS)) - 1);
                     // SAFETY: every column is below the number of rows, which x was just seen to hold.
-                    *value = unsafe { *x.get_unchecked(column.into() as usize) };
+                    *value = unsafe { *x.get_unchecked(column as usize) };
                 }
                 add_line(simd, sums, values, &fetched);
             }
@@ -120,6 +125,12 @@ impl Slices {
     }
 }
 
+/// The word that holds a lane's column, and its first bit there.
+#[inline(always)]
+fn place<const WORDS: usize>(lane: usize) -> (usize, usize) {
+    (lane * WORDS / LINE, lane * WORDS % LINE * 8)
+}
+
 #[inline(always)]
 fn add_line<S: Simd>(simd: S, sums: &mut [S::f64s], a: &[f64; LINE], b: &[f64; LINE]) {
     for (part, sum) in sums.iter_mut().enumerate() {
@@ -128,18 +139,33 @@ fn add_line<S: Simd>(simd: S, sums: &mut [S::f64s], a: &[f64; LINE], b: &[f64; L
     }
 }
 
+/// Whether a typical entry is so far from the diagonal that fetching x misses the first-level cache.
+fn is_scattered(csr: &Csr) -> bool {
+    let far = |row| entries(csr, row).filter(|(column, _)| column.abs_diff(row) > 2 * WINDOW).count();
+    csr.rows() > 4 * WINDOW && 3 * (0..csr.rows()).map(far).sum::<usize>() > csr.nnz()
+}
+
+/// The rows in the order that a breadth-first search meets them, which brings neighbours together (Cuthill-McKee).
+fn breadth_first(csr: &Csr) -> Vec<u32> {
+    let (mut order, mut met) = (Vec::with_capacity(csr.rows()), vec![false; csr.rows()]);
+    let mut roots = 0..csr.rows();
+    for visited in 0..csr.rows() {
+        let row = order.get(visited).map(|&row| row as usize).or_else(|| roots.find(|&row| !met[row]));
+        for next in row.into_iter().flat_map(|row| [row].into_iter().chain(entries(csr, row).map(|entry| entry.0))) {
+            if !std::mem::replace(&mut met[next], true) {
+                order.push(next as u32);
+            }
+        }
+    }
+    order
+}
+
 /// Writes the values and returns their columns. A short row is padded with zeros in column 0.
-fn fill<I: Copy>(
-    csr: &Csr,
-    order: &[u32],
-    starts: &[usize],
-    values: &mut [f64],
-    narrow: impl Fn(u32) -> I,
-) -> Vec<[I; LINE]> {
-    let mut positions = vec![0; order.len()];
+fn fill<const WORDS: usize>(csr: &Csr, order: &[u32], starts: &[usize], values: &mut [f64]) -> Vec<[u64; WORDS]> {
+    let mut positions = vec![0u32; order.len()];
     order.iter().zip(0..).for_each(|(&row, position)| positions[row as usize] = position);
     let (diagonal, lines) = values.split_at_mut((starts.len() - 1) * LINE);
-    let mut columns = vec![[narrow(0); LINE]; lines.len() / LINE];
+    let mut columns = vec![[0; WORDS]; lines.len() / LINE];
     for (position, &row) in order.iter().enumerate() {
         let (mut line, lane) = (starts[position / LINE], position % LINE);
         for (column, value) in entries(csr, row as usize) {
@@ -147,7 +173,8 @@ fn fill<I: Copy>(
                 diagonal[position] = value;
             } else {
                 lines[line * LINE + lane] = value;
-                columns[line][lane] = narrow(positions[column]);
+                let (word, shift) = place::<WORDS>(lane);
+                columns[line][word] |= u64::from(positions[column]) << shift;
                 line += 1;
             }
         }

@@ -2,51 +2,37 @@
 
 use pulp::Simd;
 
-use super::registers::{load, store, total, vectorized};
-use crate::cg::team::{Crew, Sums};
+use super::registers::{compiled, load, store, total};
+use crate::cg::team::Sums;
 
 /// Calls `step` on each register of `changed` and `read`, with two running sums.
 #[inline(always)]
 pub fn sweep<S: Simd, const C: usize, const R: usize>(
     simd: S,
-    crew: Crew,
-    changed: [&mut [f64]; C],
-    read: [&[f64]; R],
-    step: impl Fn(&mut [S::f64s; C], [S::f64s; R], &mut [S::f64s; 2]) + Sync + Copy,
+    mut changed: [&mut [f64]; C],
+    mut read: [&[f64]; R],
+    step: impl Fn(&mut [S::f64s; C], [S::f64s; R], &mut [S::f64s; 2]) + Copy,
 ) -> Sums {
-    crew.share(
-        read[0].len(),
-        changed,
-        #[inline(always)]
-        move |rows, mut changed| {
-            vectorized(
-                simd,
-                #[inline(always)]
-                move || {
-                    let (mut read, length) = (read, rows.len());
-                    for vector in &mut read {
-                        *vector = &vector[rows.start..][..length];
-                    }
-                    for vector in &mut changed {
-                        *vector = &mut std::mem::take(vector)[..length];
-                    }
-                    // Four independent sums hide the latency of an addition.
-                    let mut sums = [[simd.splat_f64s(0.0); 2]; 4];
-                    let mut at = 0;
-                    while at + 4 * S::F64_LANES <= length {
-                        block::<S, C, R, 4>(simd, &mut changed, read, at, &mut sums, step);
-                        at += 4 * S::F64_LANES;
-                    }
-                    while at < length {
-                        block::<S, C, R, 1>(simd, &mut changed, read, at, &mut sums, step);
-                        at += S::F64_LANES;
-                    }
-                    let [a, b, c, d] = sums;
-                    [total(simd, [a[0], b[0], c[0], d[0]]), total(simd, [a[1], b[1], c[1], d[1]])]
-                },
-            )
-        },
-    )
+    let length = read[0].len();
+    for vector in &mut read {
+        *vector = &vector[..length];
+    }
+    for vector in &mut changed {
+        *vector = &mut std::mem::take(vector)[..length];
+    }
+    // Four independent sums hide the latency of an addition.
+    let mut sums = [[simd.splat_f64s(0.0); 2]; 4];
+    let mut at = 0;
+    while at + 4 * S::F64_LANES <= length {
+        block::<S, C, R, 4>(simd, &mut changed, read, at, &mut sums, step);
+        at += 4 * S::F64_LANES;
+    }
+    while at < length {
+        block::<S, C, R, 1>(simd, &mut changed, read, at, &mut sums, step);
+        at += S::F64_LANES;
+    }
+    let [a, b, c, d] = sums;
+    [total(simd, [a[0], b[0], c[0], d[0]]), total(simd, [a[1], b[1], c[1], d[1]])]
 }
 
 #[inline(always)]
@@ -78,27 +64,44 @@ fn block<S: Simd, const C: usize, const R: usize, const U: usize>(
     }
 }
 
-#[inline(always)]
-pub fn dot<S: Simd>(simd: S, crew: Crew, a: &[f64], b: &[f64]) -> f64 {
-    sweep(
+#[inline(never)]
+pub fn dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
+    compiled(
         simd,
-        crew,
-        [],
-        [a, b],
         #[inline(always)]
-        move |[], [a, b], [sum, _]| *sum = simd.mul_add_e_f64s(a, b, *sum),
-    )[0]
+        || {
+            sweep(
+                simd,
+                [],
+                [a, b],
+                #[inline(always)]
+                |[], [a, b], [sum, _]| *sum = simd.mul_add_e_f64s(a, b, *sum),
+            )[0]
+        },
+    )
+}
+
+/// a·x + b·y. A constant factor of one costs nothing.
+#[inline(always)]
+pub fn mix<S: Simd>(simd: S, [a, b]: [S::f64s; 2], x: S::f64s, y: S::f64s) -> S::f64s {
+    simd.mul_add_e_f64s(a, x, simd.mul_f64s(b, y))
 }
 
 /// y ← a·x + b·y.
-#[inline(always)]
-pub fn combine<S: Simd>(simd: S, crew: Crew, a: f64, x: &[f64], b: f64, y: &mut [f64]) {
-    sweep(
+#[inline(never)]
+pub fn combine<S: Simd>(simd: S, a: f64, x: &[f64], b: f64, y: &mut [f64]) {
+    compiled(
         simd,
-        crew,
-        [y],
-        [x],
         #[inline(always)]
-        move |[y], [x], _| *y = simd.mul_add_e_f64s(simd.splat_f64s(a), x, simd.mul_f64s(simd.splat_f64s(b), *y)),
+        || {
+            let scalars = [simd.splat_f64s(a), simd.splat_f64s(b)];
+            sweep(
+                simd,
+                [y],
+                [x],
+                #[inline(always)]
+                |[y], [x], _| *y = mix(simd, scalars, x, *y),
+            );
+        },
     );
 }

@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use pulp::{Simd, WithSimd};
 use quartet_campaign::workload::cg::{Algorithm, Candidate, Fixture, Preconditioner, Scope};
 
 use super::diagonals::{self, Diagonals};
@@ -12,7 +13,7 @@ use crate::cg::candidates::Runner;
 use crate::cg::machine::{Machine, instruction_sets};
 use crate::cg::policy::{Policy, Status};
 use crate::cg::system::{Matrix, System, norm};
-use crate::cg::team::Team;
+use crate::cg::team::{Member, Part, Team};
 
 const POLICY: Policy =
     Policy { algorithm: Algorithm::Standard, rtol: 1e-10, atol: 0.0, maxiter: 2000, residual_refresh: 7 };
@@ -56,25 +57,28 @@ fn prepare<'a>(problem: Problem<'a>, format: Format<'a>) -> Prepared<'a> {
 }
 
 fn product(prepared: &Prepared, x: &[f64], turn: u64) -> Vec<f64> {
-    struct Multiply<'s, 'a>(&'s Prepared<'a>, &'s [f64], u64);
+    struct Multiply<'a>(&'a Format<'a>, Member<'a>, [Part<'a>; 7], u64);
 
-    impl WithSimd for Multiply<'_, '_> {
-        type Output = Vec<f64>;
+    impl WithSimd for Multiply<'_> {
+        type Output = f64;
 
-        fn with_simd<S: Simd>(self, simd: S) -> Vec<f64> {
-            let Self(Prepared { format, crew, padded, .. }, x, turn) = self;
-            let (mut framed, mut y) = (vec![0.0; padded + 2 * format.margin()], vec![0.0; *padded]);
-            format.arrange(x, &mut framed[format.margin()..]);
-            y[..x.len()].fill(f64::NAN);
-            format.multiply(simd, *crew, &framed, &mut y, &mut vec![f64::NAN; format.scratch(*crew)], turn);
-            assert!(y[x.len()..].iter().all(|&padding| padding == 0.0));
-            let mut restored = x.to_vec();
-            format.restore(&y, &mut restored);
-            restored
+        fn with_simd<S: Simd>(self, simd: S) -> f64 {
+            let Self(format, mut member, [_, mut x, _, mut y, _, _, mut scratch], turn) = self;
+            y.own().fill(f64::NAN);
+            scratch.own().fill(f64::NAN);
+            format.multiply(simd, &mut member, [&mut x, &mut y, &mut scratch], turn)
         }
     }
 
-    prepared.problem.machine.arch.dispatch(Multiply(prepared, x, turn))
+    let (format, arch, mut workspace) = (&prepared.format, prepared.problem.machine.arch, Workspace::new(prepared));
+    let vectors = workspace.carve(prepared);
+    format.arrange(x, &mut vectors[1].0[format.margin()..]);
+    let curvature = prepared.crew.run(vectors, |member, parts| arch.dispatch(Multiply(format, member, parts, turn)));
+    let (mut y, ordered) = (x.to_vec(), &*workspace.carve(prepared)[3].0);
+    assert!(ordered[x.len()..].iter().all(|&padding| padding == 0.0));
+    format.restore(ordered, &mut y);
+    assert_close(&[curvature], &[x.iter().zip(&y).map(|(x, y)| x * y).sum()], 1e-12);
+    y
 }
 
 /// Diagonally dominant, with any pattern from a bare diagonal to a full square.
@@ -92,7 +96,7 @@ fn systems() -> impl Strategy<Value = System> {
         for (index, row) in values.chunks_mut(size).enumerate() {
             row[index] = row.iter().map(|value: &f64| value.abs()).sum::<f64>() + scale;
         }
-        System { matrix: Matrix::dense(size, values), rhs }
+        System { matrix: Matrix::dense(size, |rows| rows.copy_from_slice(&values)), rhs }
     })
 }
 
@@ -143,6 +147,13 @@ proptest! {
 
 #[test]
 fn large_matrices_multiply_like_a_plain_loop() {
+    let dense = System::generate(Fixture::named("dense-555").unwrap(), 1);
+    for machine in machines(2) {
+        for format in formats(&dense.matrix) {
+            let found = product(&prepare(problem(&dense, &machine), format), &dense.rhs, 0);
+            assert_close(&found, &dense.matrix.multiply(&dense.rhs), 1e-14);
+        }
+    }
     let system = System::generate(Fixture::named("scaled-poisson-3d-41").unwrap(), 1);
     let (csr, expected) = (system.matrix.csr(), system.matrix.multiply(&system.rhs));
     assert!(csr.rows() > 1 << 16);
@@ -153,6 +164,24 @@ fn large_matrices_multiply_like_a_plain_loop() {
             assert_close(&product(&prepare(problem(&system, &machine), format), &system.rhs, 0), &expected, 1e-14);
         }
     }
+}
+
+#[test]
+fn a_scattered_matrix_is_gathered_without_changing_its_product() {
+    // Row i is linked to row −i, far away, so there are many small components.
+    let size = 6001;
+    let csr = crate::cg::system::assemble(size, |row| {
+        let mut entries = vec![(row, 2.0 + row as f64)];
+        entries.extend((row > 0).then_some((size - row, -1.0)));
+        entries.sort_by_key(|entry| entry.0);
+        entries.into_iter()
+    });
+    let slices = Slices::new(&csr);
+    assert!(slices.order().take(8).any(|row| row > size / 2));
+    let system = System { matrix: Matrix::Sparse(csr), rhs: (0..size).map(|row| (row % 17) as f64).collect() };
+    let machine = machines(3).next().unwrap();
+    let found = product(&prepare(problem(&system, &machine), Format::Slices(slices)), &system.rhs, 0);
+    assert_close(&found, &system.matrix.multiply(&system.rhs), 1e-14);
 }
 
 #[test]
@@ -171,5 +200,18 @@ fn the_format_follows_the_fill() {
         let system = System { rhs: vec![1.0; matrix.size()], matrix };
         let mut runner = Runner::new(Candidate::Native, problem(&system, &machine)).unwrap();
         assert_eq!((runner.call().solver_status, runner.setup.format.as_str()), (Status::Converged, format));
+    }
+}
+
+#[test]
+fn a_prepared_solve_allocates_nothing() {
+    let system = System::generate(Fixture::named("dense-40").unwrap(), 1);
+    for machine in [1, 2].into_iter().flat_map(machines) {
+        for format in formats(&system.matrix) {
+            let jacobi = Problem { preconditioner: Preconditioner::Jacobi, ..problem(&system, &machine) };
+            let (mut native, mut x) = (Native::new(prepare(jacobi, format)), vec![0.0; 40]);
+            let solve = || assert_eq!(native.solve(&system.rhs, &mut x).solver_status, Status::Converged);
+            assert_eq!(allocation_counter::measure(solve).count_total, 0);
+        }
     }
 }

@@ -45,17 +45,17 @@ fn ramp(size: usize, top: f64) -> impl Iterator<Item = f64> {
 /// Off the diagonal (G + Gᵀ) / 2N, where the sum of two standard normals is drawn as √2 times one.
 fn dense(size: usize, condition_scale: f64, normals: &mut impl Iterator<Item = f64>) -> Matrix {
     let scale = SQRT_2 / (2 * size) as f64;
-    let mut values = vec![0.0; size * size];
-    for row in 0..size {
-        for (column, normal) in (0..row).zip(&mut *normals) {
-            values[row * size + column] = scale * normal;
-            values[column * size + row] = scale * normal;
+    Matrix::dense(size, |values| {
+        for row in 0..size {
+            for (column, normal) in (0..row).zip(&mut *normals) {
+                values[row * size + column] = scale * normal;
+                values[column * size + row] = scale * normal;
+            }
         }
-    }
-    for (index, (row, margin)) in values.chunks_mut(size).zip(ramp(size, condition_scale)).enumerate() {
-        row[index] = row.iter().map(|value| value.abs()).sum::<f64>() + margin;
-    }
-    Matrix::dense(size, values)
+        for (index, (row, margin)) in values.chunks_mut(size).zip(ramp(size, condition_scale)).enumerate() {
+            row[index] = row.iter().map(|value| value.abs()).sum::<f64>() + margin;
+        }
+    })
 }
 
 /// D·P·D, where P is the Dirichlet Laplacian.

@@ -106,6 +106,7 @@ fn parse(lines: &mut Lines<impl BufRead>) -> Result<Contents> {
 fn banner(line: &[u8]) -> Result<(bool, bool)> {
     ensure!(line.get(257..262) != Some(b"ustar"), "this is a tar archive; unpack it and name the .mtx file inside");
     let line = String::from_utf8_lossy(line).to_lowercase();
+    ensure!(!line.starts_with('%') || !line.contains('\r'), "its lines end in CR alone; save it with LF or CRLF");
     let words = Vec::from_iter(line.trim_start_matches('%').split_whitespace());
     let ["matrixmarket", "matrix", format, field, symmetry] = words[..] else {
         bail!("a Matrix Market file starts with a line like `%%MatrixMarket matrix coordinate real symmetric`");
@@ -162,10 +163,7 @@ impl Contents {
         let Self { rows: size, columns, symmetric, places, values } = self;
         ensure!(size == columns, "the matrix is {size} × {columns}, not square");
         let Some((row_of, column_of)) = places else {
-            return Ok(Matrix::dense(
-                size,
-                if symmetric { mirrored(size, &values) } else { transposed(size, &values) },
-            ));
+            return Ok(from_array(size, symmetric, values));
         };
         let count = values.len();
         ensure!(count >= size, "the matrix is not positive definite: {count} entries cannot fill a diagonal of {size}");
@@ -195,16 +193,15 @@ impl Contents {
     }
 }
 
-fn mirrored(size: usize, triangle: &[f64]) -> Vec<f64> {
-    let mut values = vec![0.0; size * size];
-    let places = (0..size).flat_map(|column| (column..size).map(move |row| (row, column)));
-    for ((row, column), &value) in places.zip(triangle) {
-        values[row * size + column] = value;
-        values[column * size + row] = value;
-    }
-    values
-}
-
-fn transposed(size: usize, by_column: &[f64]) -> Vec<f64> {
-    (0..size * size).map(|at| by_column[at % size * size + at / size]).collect()
+/// An array runs down its columns, and a symmetric one from the diagonal only.
+fn from_array(size: usize, symmetric: bool, listed: Vec<f64>) -> Matrix {
+    let column = |column| (if symmetric { column } else { 0 }..size).map(move |row| (row, column));
+    Matrix::dense(size, |values| {
+        for ((row, column), value) in (0..size).flat_map(column).zip(listed) {
+            values[row * size + column] = value;
+            if symmetric {
+                values[column * size + row] = value;
+            }
+        }
+    })
 }

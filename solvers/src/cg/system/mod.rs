@@ -10,6 +10,8 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+use super::buffer::Buffer;
+
 pub type Csr = sprs::CsMatI<f64, u32>;
 
 /// Exactly symmetric, with both triangles stored. So its rows are its columns too.
@@ -22,12 +24,16 @@ pub enum Matrix {
 #[derive(Debug)]
 pub struct Dense {
     pub size: usize,
-    pub values: Vec<f64>,
+    /// Row after row.
+    pub values: Buffer,
     csr: OnceLock<Csr>,
 }
 
 impl Matrix {
-    pub fn dense(size: usize, values: Vec<f64>) -> Self {
+    /// `fill` gets the rows, zeroed. They are aligned for every candidate's benefit.
+    pub fn dense(size: usize, fill: impl FnOnce(&mut [f64])) -> Self {
+        let mut values = Buffer::zeroed(size * size);
+        fill(&mut values);
         Self::Dense(Dense { size, values, csr: OnceLock::new() })
     }
 
@@ -49,6 +55,7 @@ impl Matrix {
         }
     }
 
+    #[inline(always)]
     pub fn get(&self, row: usize, column: usize) -> f64 {
         match self {
             Self::Dense(dense) => dense.values[row * dense.size + column],

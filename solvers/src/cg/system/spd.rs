@@ -48,7 +48,7 @@ fn symmetrised(matrix: &Matrix) -> Matrix {
     match matrix {
         Matrix::Dense(_) => {
             let mean = |at| matrix.get(at / size, at % size).midpoint(matrix.get(at % size, at / size));
-            Matrix::dense(size, (0..size * size).map(mean).collect())
+            Matrix::dense(size, |values| values.iter_mut().enumerate().for_each(|(at, value)| *value = mean(at)))
         }
         Matrix::Sparse(csr) => {
             let sum = csr + &csr.transpose_view().to_csr();
