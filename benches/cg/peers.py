@@ -164,7 +164,7 @@ def scipy_cg(case: Case) -> Timer:
         )
         operator = scipy.sparse.linalg.LinearOperator(shape, symv, dtype=float)
     jacobi = (
-        scipy.sparse.linalg.LinearOperator(shape, weights.__mul__, dtype=float)
+        scipy.sparse.linalg.LinearOperator(shape, functools.partial(np.multiply, weights), dtype=float)
         if case.jacobi
         else None
     )

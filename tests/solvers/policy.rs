@@ -101,7 +101,7 @@ fn openblas_does_the_work_of_the_native_kernel() {
 }
 
 fn threads_are_pinned_and_repeat_their_results() {
-    let run = || Site::new().cg("--cases dense-701,poisson-3d-23 --threads 2 --preconditioner jacobi");
+    let run = || Site::new().cg("--cases dense-701,poisson-3d-25 --threads 2 --preconditioner jacobi");
     let (first, second) = (run(), run());
     assert_all_measured(&first);
     assert_eq!(first["environment"]["pinned_cpus"].as_array().unwrap().len(), 2);

@@ -17,7 +17,7 @@ fn a_worker_answers_each_request_and_sleeps_between() {
     let site = Site::new();
     let threads = quartet_host::affinity::current().unwrap().len().min(2).to_string();
     let mut command = site.command(SOLVERS);
-    command.args(["cg", "--case=poisson-3d-23", "--implementation=native", "--output=run.json", "--threads", &threads]);
+    command.args(["cg", "--case=poisson-3d-25", "--implementation=native", "--output=run.json", "--threads", &threads]);
     command.env("QUARTET_REQUESTS", "/dev/fd/0").env("QUARTET_REPLIES", "/dev/fd/2");
     let mut worker = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut replies = BufReader::new(worker.stderr.take().unwrap()).lines().map(Result::unwrap);

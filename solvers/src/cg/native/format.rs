@@ -19,8 +19,8 @@ const DIAGONAL_COST: f64 = 0.25;
 const SLICE_COST: f64 = 0.7;
 const ROW_COST: f64 = 1.0;
 
-/// The cycles an iteration that repay a thread's hand-overs.
-const THREAD_COST: f64 = 8000.0;
+/// The cycles an iteration that repay a thread's meetings, even between cores that are far apart.
+const THREAD_COST: f64 = 20_000.0;
 
 pub enum Format<'a> {
     Tiles(Tiles<'a>),
