@@ -32,21 +32,10 @@ from systems import Case
 BATCH_NS = 3_000_000
 CPUS = sorted(os.sched_getaffinity(0))
 
-GRIDS = [f"poisson-{side}" for side in (8, 16, 32, 64, 128)] + [
-    "poisson-3d-20",
-    "poisson-3d-30",
-]
+GRIDS = [f"poisson-{side}" for side in (8, 16, 32, 64, 128)] + ["poisson-3d-20", "poisson-3d-30"]
 SCALED = [f"scaled-poisson-{shape}" for shape in ("2d-16", "2d-32", "3d-6", "3d-10")]
 DENSE = [f"dense-{size}" for size in (64, 256, 1024, 2048)]
-UNTUNED = [
-    "dense-37",
-    "dense-333",
-    "dense-1501",
-    "poisson-11",
-    "poisson-77",
-    "scaled-poisson-2d-201",
-    "poisson-3d-17",
-]
+UNTUNED = ["dense-37", "dense-333", "dense-1501", "poisson-11", "poisson-77", "scaled-poisson-2d-201", "poisson-3d-17"]
 UNTUNED += ["permuted-poisson-45", "permuted-poisson-3d-31", "poisson-3d-100"]
 
 
@@ -61,49 +50,31 @@ class Bench:
 
     def candidate(self, name: str, threads: int = 1) -> Timer:
         flags = [*self.flags, f"--implementations={name}", f"--threads={threads}"]
-        return self.workers.enter_context(
-            peers.worker(self.solvers, flags, set(CPUS[:threads]))
-        )
+        return self.workers.enter_context(peers.worker(self.solvers, flags, set(CPUS[:threads])))
 
     def iterative(self) -> dict[str, Timer]:
         case = self.case
-        names = (
-            ["C on OpenBLAS"] if case.dense else ["C on MKL", "C on MKL, no analysis"]
-        )
+        names = ["C on OpenBLAS"] if case.dense else ["C on MKL", "C on MKL, no analysis"]
         return {
             "native": self.candidate("native"),
-            **{
-                name: peers.compiled(name, case)
-                for name in [*names, "Eigen", "Eigen, one triangle"]
-            },
+            **{name: peers.compiled(name, case) for name in [*names, "Eigen", "Eigen, one triangle"]},
             "SciPy": peers.scipy_cg(case),
             "faer-out": self.candidate("faer-out"),
             "faer's CG": self.candidate("faer-pcg" if case.jacobi else "faer-cg"),
         }
 
     def floor(self) -> dict[str, Timer]:
-        read = peers.compiled(
-            "triangle", self.case, peers.matvecs(self.solvers, self.flags)
-        )
+        read = peers.compiled("triangle", self.case, peers.matvecs(self.solvers, self.flags))
         return {"native": self.candidate("native"), "reading the triangle": read}
 
     def direct(self) -> dict[str, Timer]:
-        return {
-            "faer": self.candidate("faer-cholesky-total"),
-            "splu": peers.scipy_lu(self.case, reuse=False),
-        }
+        return {"faer": self.candidate("faer-cholesky-total"), "splu": peers.scipy_lu(self.case, reuse=False)}
 
     def reuse(self) -> dict[str, Timer]:
-        return {
-            "faer": self.candidate("faer-cholesky-reuse"),
-            "splu": peers.scipy_lu(self.case, reuse=True),
-        }
+        return {"faer": self.candidate("faer-cholesky-reuse"), "splu": peers.scipy_lu(self.case, reuse=True)}
 
     def threads(self) -> dict[str, Timer]:
-        return {
-            "two threads": self.candidate("native", 2),
-            "one thread": self.candidate("native"),
-        }
+        return {"two threads": self.candidate("native", 2), "one thread": self.candidate("native")}
 
 
 Contest = Callable[[Bench], dict[str, Timer]]
@@ -112,35 +83,19 @@ Contest = Callable[[Bench], dict[str, Timer]]
 def tables(matrices: list[str]) -> dict[str, tuple[Contest, list[Case]]]:
     real = [Case(path, jacobi=True) for path in matrices]
     dense = [Case(name, refresh=50) for name in DENSE]
-    restarted = [Case(name, refresh=50) for name in GRIDS + SCALED] + [
-        Case(name, 50, True) for name in SCALED
-    ]
+    restarted = [Case(name, refresh=50) for name in GRIDS + SCALED] + [Case(name, 50, True) for name in SCALED]
     api = [*dense, *(Case(name, 50, True) for name in DENSE), *restarted, *real]
-    threaded = [
-        *DENSE,
-        "poisson-32",
-        "poisson-48",
-        "poisson-64",
-        "poisson-128",
-        "poisson-3d-30",
-        *UNTUNED[-2:],
-    ]
+    threaded = [*DENSE, "poisson-32", "poisson-48", "poisson-64", "poisson-128", "poisson-3d-30", *UNTUNED[-2:]]
     return {
         "restart": (Bench.iterative, restarted),
-        "no-restart": (
-            Bench.iterative,
-            [dataclasses.replace(case, refresh=0) for case in restarted],
-        ),
+        "no-restart": (Bench.iterative, [dataclasses.replace(case, refresh=0) for case in restarted]),
         "real": (Bench.iterative, real),
         "dense": (Bench.iterative, dense),
         "floor": (Bench.floor, dense[1:]),
         "api": (Bench.iterative, [dataclasses.replace(case, api=True) for case in api]),
         "direct": (Bench.direct, [Case(name) for name in GRIDS[1:-1] + SCALED]),
         "reuse": (Bench.reuse, [Case(name) for name in GRIDS[1:-1] + SCALED]),
-        "untuned": (
-            Bench.iterative,
-            [Case(name, jacobi="scaled" in name) for name in UNTUNED],
-        ),
+        "untuned": (Bench.iterative, [Case(name, jacobi="scaled" in name) for name in UNTUNED]),
         "threads": (Bench.threads, [Case(name) for name in threaded]),
     }
 
@@ -159,32 +114,12 @@ def race(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "tables",
-        nargs="*",
-        metavar="TABLE",
-        help=f"any of {', '.join(tables([]))}; all by default",
-    )
-    parser.add_argument(
-        "--matrices",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="SPD .mtx files for `real` and `api`",
-    )
-    parser.add_argument(
-        "--solvers", type=pathlib.Path, default=peers.TARGET / "release/solvers"
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables([]))}; all by default")
+    parser.add_argument("--matrices", nargs="+", default=[], metavar="FILE", help="SPD .mtx files for `real` and `api`")
+    parser.add_argument("--solvers", type=pathlib.Path, default=peers.TARGET / "release/solvers")
     parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument(
-        "--match",
-        default="",
-        metavar="TEXT",
-        help="only the cases whose name holds this",
-    )
+    parser.add_argument("--match", default="", metavar="TEXT", help="only the cases whose name holds this")
     arguments = parser.parse_args()
     known = tables(arguments.matrices)
     if unknown := set(arguments.tables) - set(known):
@@ -195,29 +130,17 @@ def main() -> None:
         print(f"OpenBLAS {pool['version']} chose {pool['architecture']}")
     for table in arguments.tables or known:
         contest, cases = known[table]
-        print(
-            f"\n### {table}\n\n| Case | Ours, µs | Fastest other, µs | Which | Lead |\n|---|--:|--:|---|--:|"
-        )
+        print(f"\n### {table}\n\n| Case | Ours, µs | Fastest other, µs | Which | Lead |\n|---|--:|--:|---|--:|")
         leads = []
         for case in (case for case in cases if arguments.match in case.label):
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                contextlib.ExitStack() as workers,
-            ):
-                bench = Bench(
-                    case, arguments.solvers, case.flags(pathlib.Path(folder)), workers
-                )
+            with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as workers:
+                bench = Bench(case, arguments.solvers, case.flags(pathlib.Path(folder)), workers)
                 (_, ours), *others = race(contest(bench), arguments.rounds).items()
             name, best = min(others, key=lambda other: other[1])
             leads.append(best / ours)
-            print(
-                f"| {case.label} | {ours:,.1f} | {best:,.1f} | {name} | {leads[-1]:.2f}× |",
-                flush=True,
-            )
+            print(f"| {case.label} | {ours:,.1f} | {best:,.1f} | {name} | {leads[-1]:.2f}× |", flush=True)
         if leads:
-            print(
-                f"\nGeometric mean {statistics.geometric_mean(leads):.2f}×, least {min(leads):.2f}×"
-            )
+            print(f"\nGeometric mean {statistics.geometric_mean(leads):.2f}×, least {min(leads):.2f}×")
 
 
 if __name__ == "__main__":

@@ -25,21 +25,13 @@ class Case:
     @functools.cached_property
     def matrix(self) -> typing.Any:
         """A NumPy array or a SciPy CSR array."""
-        matrix = (
-            read(pathlib.Path(self.name))
-            if self.name.endswith(".mtx")
-            else generate(self.name)
-        )
+        matrix = read(pathlib.Path(self.name)) if self.name.endswith(".mtx") else generate(self.name)
         return matrix if isinstance(matrix, np.ndarray) else canonical(matrix)
 
     @functools.cached_property
     def rhs(self) -> Array:
         ones = self.name.endswith(".mtx")
-        solution = (
-            np.ones(self.size)
-            if ones
-            else np.random.default_rng(2).standard_normal(self.size)
-        )
+        solution = np.ones(self.size) if ones else np.random.default_rng(2).standard_normal(self.size)
         return np.asarray(self.matrix @ solution)
 
     @property
@@ -73,10 +65,7 @@ class Case:
 
     def solved_by(self, x: Array) -> bool:
         # Some peers stop on the recursive residual, which drifts a little from the true one.
-        return bool(
-            np.linalg.norm(self.rhs - self.matrix @ x)
-            <= 1.1 * RTOL * np.linalg.norm(self.rhs)
-        )
+        return bool(np.linalg.norm(self.rhs - self.matrix @ x) <= 1.1 * RTOL * np.linalg.norm(self.rhs))
 
 
 def read(path: pathlib.Path) -> typing.Any:
@@ -101,12 +90,8 @@ def generate(name: str) -> typing.Any:
         matrix = (normal + normal.T) / (2 * side)
         np.fill_diagonal(matrix, 0)
         return matrix + np.diag(np.abs(matrix).sum(axis=1) + np.geomspace(1, 100, side))
-    line = scipy.sparse.diags_array(
-        [-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side)
-    )
-    grid = canonical(
-        functools.reduce(scipy.sparse.kronsum, [line] * (3 if "3d" in words else 2))
-    )
+    line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    grid = canonical(functools.reduce(scipy.sparse.kronsum, [line] * (3 if "3d" in words else 2)))
     if "scaled" in words:
         ramp = np.geomspace(1, 20, grid.shape[0])
         grid.data *= np.repeat(ramp, np.diff(grid.indptr)) * ramp[grid.indices]
