@@ -173,9 +173,8 @@ FOOTPRINTS = [(768, 1536), (8192, 16384), (16384, 24576)]
 
 
 def shift(index: int, make: Callable[..., Trial]) -> Record:
-    """One call a turn is the worst case: a longer turn dilutes its first call."""
     small, large = FOOTPRINTS[index % len(FOOTPRINTS)]
-    turns = {"warmup_pairs": 3, "pairs": ROUNDS, "max_calls": 1}
+    turns = {"warmup_pairs": 2, "pairs": 5}
 
     def ratio(schedule: str, *arguments: object, **settings: object) -> float:
         report = make(((small, 1), (large, 1))).submit(schedule, *arguments, **settings)
@@ -183,9 +182,9 @@ def shift(index: int, make: Callable[..., Trial]) -> Record:
 
     return {
         "row": f"{small / 1024:g} against {large / 1024:g} MiB",
-        "alone": ratio("sequential", "rounds", "{output}", ROUNDS, 1),
-        "cold-turns": ratio("paired", "cold-turns", turns=turns),
+        "alone": ratio("sequential", "rounds", "{output}", 5, 10),
         "turns": ratio("paired", "turns", turns=turns),
+        "one call": ratio("paired", "turns", turns=turns | {"max_calls": 1}),
     }
 
 
@@ -196,7 +195,7 @@ def shift_cells(records: list[Record]) -> list[str]:
         return f"{math.expm1(statistics.mean(logs)):+.1%} ± {2 * error:.1%}"
 
     alone = statistics.geometric_mean(each["alone"] for each in records)
-    return [f"{alone:.2f}", moved("cold-turns"), moved("turns")]
+    return [f"{alone:.2f}", moved("turns"), moved("one call")]
 
 
 STUDIES = {
@@ -210,7 +209,7 @@ STUDIES = {
         shift,
         shift_cells,
         len(FOOTPRINTS),
-        "Footprints | Ratio alone | Shift without the untimed call | With it",
+        "Footprints | Ratio alone | Shift with 10 ms turns | With one call a turn",
     ),
 }
 

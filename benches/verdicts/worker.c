@@ -1,7 +1,6 @@
 /* A memory-bound benchmark that every contender can time. One call sweeps KIB kibibytes SWEEPS times.
  *
  *   worker KIB SWEEPS turns          takes turns
- *   worker KIB SWEEPS cold-turns     the same, but skips the untimed call that starts each turn
  *   worker KIB SWEEPS rounds FILE ROUNDS CALLS    writes an artifact
  *   worker KIB SWEEPS exit CALLS     is timed from outside
  */
@@ -32,12 +31,11 @@ long time_calls(long calls) {
     return now_ns() - start;
 }
 
-static void take_turns(int cold) {
+static void take_turns(void) {
     FILE *requests = fopen(getenv("QUARTET_REQUESTS"), "r"), *replies = fopen(getenv("QUARTET_REPLIES"), "w");
     setlinebuf(replies);
     fputs("ready\n", replies);
-    for (long calls, index = 0; fscanf(requests, "%ld", &calls) == 1; index++)
-        fprintf(replies, "%ld\n", cold && index % 2 == 0 ? 1 : time_calls(calls));
+    for (long calls; fscanf(requests, "%ld", &calls) == 1;) fprintf(replies, "%ld\n", time_calls(calls));
 }
 
 static void write_rounds(const char *path, long rounds, long calls) {
@@ -55,6 +53,6 @@ int main(int argc, char **argv) {
     prepare(atol(argv[1]), atol(argv[2]));
     if (!strcmp(argv[3], "rounds")) write_rounds(argv[4], atol(argv[5]), atol(argv[6]));
     else if (!strcmp(argv[3], "exit")) time_calls(atol(argv[4]));
-    else take_turns(!strcmp(argv[3], "cold-turns"));
+    else take_turns();
     return 0;
 }

@@ -136,6 +136,8 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rounds {
     pub block: Block,
+    /// How many of the row's blocks came before it, which orders two that share a slot.
+    pub arrival: usize,
     pub samples: Vec<f64>,
 }
 
@@ -201,9 +203,10 @@ impl Series {
                 expected.iter().zip(&found).find_map(|(a, b)| first_difference(a, b)).unwrap_or_default();
             return Err(Mismatch::Work { row: self.id.clone(), field, expected, found });
         }
+        let arrival = self.sides.iter().map(Vec::len).sum();
         let blocks = &mut self.sides[side as usize];
         match blocks.get_mut(block.pair) {
-            None => blocks.push(Rounds { block, samples }),
+            None => blocks.push(Rounds { block, arrival, samples }),
             Some(rounds) => {
                 rounds.samples.extend(samples);
                 let known = &mut rounds.block.disturbances;

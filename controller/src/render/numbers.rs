@@ -22,6 +22,8 @@ pub fn quantity(value: f64, unit: Unit) -> String {
 /// A ratio as a signed change, or as a factor once a percentage would be hard to read.
 pub(super) fn change(ratio: f64) -> String {
     match ratio {
+        // Not "-0.0%".
+        0.9995..1.0 => change(1.0),
         ..10.0 => format!("{:+.1}%", 100.0 * (ratio - 1.0)),
         ..1e6 => format!("{ratio:.1}×"),
         _ => format!("{ratio:.0e}×"),

@@ -140,15 +140,14 @@ impl PageRow {
     fn of(row: &Row, series: &Series, gated: bool) -> Self {
         let medians = [&row.baseline, &row.current].map(|side| side.as_ref().map(|side| side.median()));
         let scale = PARTS / medians[0].or(medians[1]).unwrap_or(1.0);
-        let mut blocks = Vec::new();
-        for side in Side::BOTH {
-            blocks.extend(series.blocks(side).iter().map(|rounds| {
-                let samples = rounds.samples.iter().map(|sample| (sample * scale).round().max(1.0) as i64).collect();
-                let disturbances = rounds.block.disturbances.iter().map(|text| one_line(text)).collect();
-                PageBlock(side as u8, rounds.block.pair, rounds.block.slot, disturbances, samples)
-            }));
-        }
-        blocks.sort_by_key(|block| block.2);
+        let each_side = |side| series.blocks(side).iter().map(move |rounds| (side, rounds));
+        let mut launched = Vec::from_iter(Side::BOTH.into_iter().flat_map(each_side));
+        launched.sort_by_key(|(_, rounds)| (rounds.block.slot, rounds.arrival));
+        let blocks = Vec::from_iter(launched.into_iter().map(|(side, rounds)| {
+            let samples = rounds.samples.iter().map(|sample| (sample * scale).round().max(1.0) as i64).collect();
+            let disturbances = rounds.block.disturbances.iter().map(|text| one_line(text)).collect();
+            PageBlock(side as u8, rounds.block.pair, rounds.block.slot, disturbances, samples)
+        }));
         let conditional =
             |pair: &PairInterval| format!("{} ({})", change(pair.ratio), interval(pair.conditional_ci95).trim());
         Self {
