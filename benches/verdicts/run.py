@@ -66,17 +66,12 @@ class Trial:
 
     def submit(self, schedule: str, *arguments: object, **settings: object) -> Any:
         sides = ("baseline", "current")
-        command = {
-            name: self.argv(side, *arguments, stage="{stage}")
-            for side, name in enumerate(sides)
-        }
+        command = {name: self.argv(side, *arguments, stage="{stage}") for side, name in enumerate(sides)}
         plan = {
             "schema_version": 1,
             "schedule": schedule,
             "stages": {name: {"package_root": str(self.stage)} for name in sides},
-            "configurations": [
-                {"name": "sweep", "command": command, "format": "artifact"}
-            ],
+            "configurations": [{"name": "sweep", "command": command, "format": "artifact"}],
             "window_pause_seconds": 0,
         }
         (self.folder / "plan.json").write_text(json.dumps(plan | settings))
@@ -160,9 +155,7 @@ def race(index: int, make: Callable[..., Trial]) -> Record:
 def race_cells(records: list[Record]) -> list[str]:
     def tally(slower: bool) -> str:
         outcomes = [each["outcome"] for each in records if each["slower"] == slower]
-        return " / ".join(
-            str(outcomes.count(each)) for each in ("right", "wrong", "undecided")
-        )
+        return " / ".join(str(outcomes.count(each)) for each in ("right", "wrong", "undecided"))
 
     right = statistics.mean(each["outcome"] == "right" for each in records)
     seconds = statistics.mean(each["seconds"] for each in records)
