@@ -76,7 +76,10 @@ class Rig:
                 serve = [self.programs / "agent", "serve", "--listen", "127.0.0.1:0", *flags.split()]
                 agent = stack.enter_context(self.background(*serve, lock=f"{name}.lock"))
                 assert agent.stderr
-                fleet += f"[hosts.{name}]\naddress = '{agent.stderr.readline().split()[2]}'\n"
+                address = agent.stderr.readline().split()[2]
+                # An agent whose log nobody reads would stall once the pipe was full.
+                agent.stderr.close()
+                fleet += f"[hosts.{name}]\naddress = '{address}'\n"
                 pids.append(agent.pid)
             (self.folder / "fleet.toml").write_text(fleet)
             yield pids
