@@ -26,6 +26,21 @@ impl Selector {
             && !self.refused.iter().any(|(key, glob)| labels.get(key).is_some_and(|value| glob.is_match(value)))
     }
 
+    /// The terms that fit none of `hosts`, but for those on `arch`. In a plan that serves many fleets they may be meant.
+    pub fn idle_terms<'a>(
+        &self,
+        hosts: impl Iterator<Item = (&'a str, &'a BTreeMap<String, String>)> + Clone,
+    ) -> Vec<String> {
+        let wanted = self.wanted.iter().flat_map(|(key, globs)| globs.iter().map(move |glob| (key, "=", glob)));
+        let terms = wanted.chain(self.refused.iter().map(|(key, glob)| (key, "!=", glob)));
+        let fits = |key, glob: &GlobMatcher| {
+            hosts.clone().any(|(_, labels)| labels.get(key).is_some_and(|it| glob.is_match(it)))
+        };
+        let idle = terms.filter(|(key, _, glob)| *key != ARCH && !fits(*key, glob));
+        let name = self.unknown_name(hosts.clone().map(|(name, _)| name)).map(str::to_owned);
+        idle.map(|(key, sign, glob)| format!("{key}{sign}{}", glob.glob())).chain(name).collect()
+    }
+
     /// A name in the selector that fits none of `hosts`: a typo that would silently leave a host untested.
     pub fn unknown_name<'a>(&self, hosts: impl Iterator<Item = &'a str> + Clone) -> Option<&str> {
         let unknown = self.names.iter().find(|glob| !hosts.clone().any(|host| glob.is_match(host)));

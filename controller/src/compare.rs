@@ -69,6 +69,11 @@ pub fn run(args: &Args) -> Result<(Report, String)> {
             AnyFormat::Report(format) => chosen = Some(format),
         }
     }
+    let mut seen = BTreeSet::new();
+    for path in args.baseline.iter().chain(&args.current) {
+        let real = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(seen.insert(real), "{} is given twice; each file must come from its own process", path.display());
+    }
     let sides = [load(&args.baseline, results)?, load(&args.current, results)?];
     let configuration = ConfigurationStudy { name: results.to_string(), ..assemble(sides)? };
     let study = Study {
@@ -96,11 +101,6 @@ pub fn run(args: &Args) -> Result<(Report, String)> {
 type Files<'a> = Vec<(&'a Path, Reading)>;
 
 fn load(paths: &[PathBuf], format: Format) -> Result<Files<'_>> {
-    let mut seen = BTreeSet::new();
-    for path in paths {
-        let real = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(seen.insert(real), "{} is given twice; each file must come from its own process", path.display());
-    }
     let read = |path| read_process(path, format).with_context(|| format!("{}, read as `{format}`", path.display()));
     // Collected in order first, so that the first bad file is always the one named.
     Vec::from_par_iter(paths.par_iter().map(|path| Ok((path.as_path(), read(path)?)))).into_iter().collect()

@@ -25,7 +25,9 @@ impl Command {
             Self::Completions { shell } => {
                 let (name, mut script) = (program.get_name().to_owned(), Vec::new());
                 clap_complete::generate(*shell, &mut program, name, &mut script);
-                io::stdout().write_all(&script)
+                io::stdout()
+                    .write_all(&script)
+                    .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
             }
             Self::Man { folder } => {
                 program.build();

@@ -172,6 +172,7 @@ fn local_runs_queue_and_are_told_who_holds_the_machine() {
     let first = submit("x");
     await_pid(&site.path("worker"));
     let second = submit("y");
+    second.await_stderr("busy with comparison `x`");
     site.controller(&["hosts"]).expect(0).says("comparison `x`");
     site.write("go", "");
     [first, second].into_iter().for_each(|controller| drop(controller.finish().expect(0)));

@@ -122,6 +122,7 @@ impl<'a> Workspace<'a> {
             );
             let name = entry.path().strip_prefix(output)?;
             let name = name.to_str().with_context(|| format!("the name of the output {name:?} is not UTF-8"))?;
+            ensure!(name.len() <= 2000, "an output's path is longer than 2,000 bytes; shorten it");
             let content = fs::read(entry.path()).with_context(|| format!("cannot read the output {name:?}"))?;
             files.push((format!("{OUTPUT}{name}"), content));
         }

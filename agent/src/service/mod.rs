@@ -18,6 +18,8 @@ use crate::access::Caller;
 use crate::agent::{Agent, Lifetime};
 use crate::identify;
 
+const PAUSE_LIMIT: std::time::Duration = std::time::Duration::from_secs(60);
+
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = ReceiverStream<Result<T, Status>>;
 
@@ -63,6 +65,22 @@ impl agent_server::Agent for Service {
             Err(error) => Err(Status::not_found(format!("{error:#}"))),
         })
         .await
+    }
+
+    type PauseStream = Replies<Done>;
+
+    async fn pause(&self, _: Request<Done>) -> Reply<Self::PauseStream> {
+        let admit = |agent: &Agent| {
+            let mut pass = agent.machine.between_slots();
+            pass.admit().map(|()| pass).map_err(internal)
+        };
+        let (pass, (replies, stream)) = (self.blocking(admit).await?, tokio::sync::mpsc::channel(1));
+        tokio::spawn(async move {
+            let _ = replies.send(Ok(Done {})).await;
+            let _ = tokio::time::timeout(PAUSE_LIMIT, replies.closed()).await;
+            drop(pass);
+        });
+        Ok(Response::new(stream.into()))
     }
 
     type SubmitStream = Replies<SubmitReply>;

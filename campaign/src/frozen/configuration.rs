@@ -25,6 +25,8 @@ pub struct Configuration {
     /// The built-in workload's settings, as a record; `parts` says what runs.
     pub spec: Option<Value>,
     pub step: Option<Value>,
+    /// The interpreter, where `spec` is run by `cgbench` and not by `solvers`.
+    pub python: Option<String>,
     pub preset: Option<String>,
     pub preflight: bool,
     pub prepare: Option<Vec<String>>,
@@ -73,6 +75,7 @@ impl Configuration {
             sampling: (format == Format::Wall).then(|| source.sampling.unwrap_or_default()),
             spec: None,
             step: None,
+            python: None,
             preset: source.preset.clone(),
             preflight: source.command.is_some() || source.python.is_some(),
             prepare: source.prepare.clone(),
@@ -89,7 +92,11 @@ impl Configuration {
             payloads: Vec::new(),
         };
         frozen.parts = frozen.freeze_workload(plan, source, folder)?;
-        frozen.env = plan.sides().iter().map(|&side| (side, frozen.environment(plan, source, side))).collect();
+        frozen.env = plan
+            .sides()
+            .iter()
+            .map(|&side| Ok((side, frozen.environment(plan, source, side)?)))
+            .collect::<Result<_, _>>()?;
         Ok(frozen)
     }
 
@@ -110,7 +117,10 @@ impl Configuration {
             if let Some(python) = foreign {
                 // A virtualenv's interpreter is a symlink, and loses its packages if that is resolved.
                 let python = if python.contains('/') { absolute(folder, python) } else { python.clone() };
-                return Ok(vec![Part::same(plan, &[&python, "-m", "cgbench", "run"], spec.foreign_arguments(), None)]);
+                let expected = Expected::new(spec.reported(), spec.rows());
+                let part = Part::same(plan, &[&python, "-m", "cgbench", "run"], spec.foreign_arguments(), expected);
+                self.python = Some(python);
+                return Ok(vec![part]);
             }
             let specs =
                 if split { spec.rows().iter().map(|(case, name)| spec.only(case, name)).collect() } else { vec![spec] };
@@ -138,7 +148,7 @@ impl Configuration {
         }
     }
 
-    fn environment(&self, plan: &Plan, source: &plan::Configuration, side: Side) -> Environment {
+    fn environment(&self, plan: &Plan, source: &plan::Configuration, side: Side) -> Result<Environment, PlanError> {
         let mut env = Environment::new();
         if source.python.is_some() {
             env.insert("PYTHONPATH".into(), "{stage}".into());
@@ -146,10 +156,15 @@ impl Configuration {
         env.extend(plan.env.clone());
         env.extend(source.env.clone());
         env.extend(plan.stages.get(&side).map(|stage| stage.env.clone()).unwrap_or_default());
-        if let Some(threads) = self.threads {
-            env.extend(THREAD_VARIABLES.map(|name| (name.to_owned(), threads.to_string())));
+        let Some(threads) = self.threads.map(|threads| threads.to_string()) else { return Ok(env) };
+        for name in THREAD_VARIABLES {
+            if let Some(own) = env.insert(name.to_owned(), threads.clone()).filter(|own| *own != threads) {
+                let message =
+                    format!("the {side} side sets {name}={own}, which `threads` = {threads} would override; drop one");
+                return Err(PlanError::new("env", message));
+            }
         }
-        env
+        Ok(env)
     }
 
     /// Keeps Python from reading stale bytecode or writing into the stage. A fresh cache recompiles dependencies
@@ -163,20 +178,25 @@ impl Configuration {
     }
 
     pub fn runs_solvers(&self) -> bool {
-        self.parts.iter().any(|part| part.expected.is_some())
+        self.python.is_none() && (self.spec.is_some() || self.step.is_some())
+    }
+}
+
+impl Expected {
+    fn new(spec: Value, rows: Vec<(String, String)>) -> Self {
+        Self { spec, rows: rows.into_iter().map(|(case, candidate)| RowId { case, candidate }).collect() }
     }
 }
 
 impl Part {
     fn built_in(plan: &Plan, arguments: Vec<String>, spec: Value, rows: Vec<(String, String)>) -> Self {
-        let rows = rows.into_iter().map(|(case, candidate)| RowId { case, candidate }).collect();
-        Self::same(plan, &[SOLVERS], arguments, Some(Expected { spec, rows }))
+        Self::same(plan, &[SOLVERS], arguments, Expected::new(spec, rows))
     }
 
-    fn same(plan: &Plan, program: &[&str], arguments: Vec<String>, expected: Option<Expected>) -> Self {
+    fn same(plan: &Plan, program: &[&str], arguments: Vec<String>, expected: Expected) -> Self {
         let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
         let argv = [owned(program), arguments, owned(&["--output", "{output}"])].concat();
-        Self { argv: plan.sides().iter().map(|&side| (side, argv.clone())).collect(), expected }
+        Self { argv: plan.sides().iter().map(|&side| (side, argv.clone())).collect(), expected: Some(expected) }
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::either::Either;
 pub use self::parse::{PlanError, SyntaxError};
-pub use self::validate::starts_with_placeholder;
+pub use self::validate::{stage_paths, starts_with_placeholder};
 use crate::digest::Digest;
 use crate::machine::placement;
 use crate::process::TurnRule;
@@ -32,7 +32,7 @@ pub struct Plan {
     pub schema: Option<String>,
     /// Always 1.
     pub schema_version: u32,
-    /// `comparison` by default.
+    /// `comparison` by default, or `calibration` for built-in workloads with no stages.
     pub mode: Option<Mode>,
     #[serde(default)]
     pub schedule: Schedule,
@@ -197,7 +197,8 @@ pub enum Metric {
 
 impl Plan {
     pub fn mode(&self) -> Mode {
-        self.mode.unwrap_or(Mode::Comparison)
+        let has_sides = !self.stages.is_empty() || self.configurations.iter().any(|it| it.command.is_some());
+        self.mode.unwrap_or(if has_sides { Mode::Comparison } else { Mode::Calibration })
     }
 
     pub fn sides(&self) -> &'static [Side] {

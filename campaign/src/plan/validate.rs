@@ -11,6 +11,8 @@ use crate::study::{Mode, Side};
 
 const MAX_CONFIGURATIONS: usize = 1000;
 const MAX_LAUNCHES_A_BLOCK: u32 = 10_000;
+/// Over all configurations. A schedule lists up to 128 times as many.
+const MAX_LAUNCHES_A_ROUND: u64 = 100_000;
 const MAX_SECONDS: f64 = 30.0 * 24.0 * 3600.0;
 
 type Checked = Result<(), PlanError>;
@@ -37,6 +39,12 @@ impl Plan {
             (1..=MAX_CONFIGURATIONS).contains(&self.configurations.len()),
             "configurations",
             format!("list between 1 and {MAX_CONFIGURATIONS} configurations"),
+        )?;
+        let a_block = |it: &Configuration| it.sampling.map_or(1, |it| u64::from(it.warmups) + u64::from(it.rounds));
+        require(
+            self.configurations.iter().map(a_block).sum::<u64>() <= MAX_LAUNCHES_A_ROUND,
+            "configurations",
+            format!("one block of each comes to more than {MAX_LAUNCHES_A_ROUND} launches; split the plan"),
         )?;
         let mut names = BTreeSet::new();
         for (index, configuration) in self.configurations.iter().enumerate() {
@@ -144,7 +152,11 @@ impl Configuration {
             require(staged || self.python.is_none(), "python", &unstaged)?;
             for (key, text) in self.texts(plan, side) {
                 require(!text.contains('\0'), key, "holds a NUL character")?;
-                require(staged || !text.contains("{stage}"), key, format!("uses `{{stage}}`, which {unstaged}"))?;
+                require(
+                    staged || stage_paths(text).next().is_none(),
+                    key,
+                    format!("uses `{{stage}}`, which {unstaged}"),
+                )?;
                 require(
                     plan.inputs.is_some() || !text.contains("{inputs}"),
                     key,
@@ -162,6 +174,13 @@ impl Configuration {
             ("prepare", self.prepare.is_some()),
             ("threads", self.threads.is_some()),
         ];
+        require(
+            plan.mode() != Mode::Comparison
+                || plan.stages.values().any(Stage::has_files)
+                || !plan.stage_environments_agree(),
+            if self.spec.is_some() { "spec" } else { "step" },
+            "both sides would run the installed `solvers`; give `stages`, or use \"mode\": \"calibration\"",
+        )?;
         for (key, given) in for_commands {
             require(!given, key, "goes with `command`; a built-in workload is set up inside `spec` or `step`")?;
         }
@@ -240,6 +259,12 @@ impl Configuration {
             .chain(env.map(|text| ("env", text)))
             .chain(self.cwd.iter().map(|text| ("cwd", text)))
     }
+}
+
+/// What follows each `{stage}` that will be expanded.
+pub fn stage_paths(text: &str) -> impl Iterator<Item = &str> {
+    let expanded = text.match_indices("{stage}").filter(|(at, _)| !text[..*at].ends_with('$'));
+    expanded.map(|(at, placeholder)| &text[at + placeholder.len()..])
 }
 
 pub fn starts_with_placeholder(path: &str) -> bool {

@@ -132,8 +132,14 @@ impl<'a> Audit<'a> {
         if let Some(reason) = &launched.uncollected {
             bail!("{reason}");
         }
+        rows.note_missing_variables(&started.inherited_env);
         rows.check_placement(outcome, &started.facts.topology)?;
         if role == Role::Preflight {
+            let stderr = files.get(journal::STDERR).map(|log| String::from_utf8_lossy(log)).unwrap_or_default();
+            ensure!(
+                !stderr.contains("cannot be preloaded"),
+                "the loader ignored a library of LD_PRELOAD; correct its path"
+            );
             self.pace.preflighted(slot, Duration::from_nanos(outcome.wall_ns));
             if let Some((stage, loaded)) = self.plan.stage_of(self.host, side).zip(files.get(journal::LOADED)) {
                 let root = crate::fleet::job::stage_tree(self.host, side).and_then(|tree| started.trees.get(tree));
@@ -237,6 +243,15 @@ pub fn describe(plan: &Frozen) -> Study {
     ]);
     if plan.mode == Mode::Comparison && plan.hosts.values().any(|host| plan.stages_are_identical(host)) {
         study.notes.push("The two stages have identical payloads.".into());
+    }
+    let wrappers = |host, side| {
+        let files = plan.stage_of(host, side).into_iter().flat_map(|stage| &stage.files);
+        Vec::from_iter(files.filter(|file| file.path.ends_with(".py")))
+    };
+    let differ = |host| wrappers(host, Side::Baseline) != wrappers(host, Side::Current);
+    let runs_cgbench = plan.configurations.iter().any(|configuration| configuration.python.is_some());
+    if plan.mode == Mode::Comparison && runs_cgbench && plan.hosts.values().any(differ) {
+        study.notes.push("The stages' Python sources differ, so the harness is compared as well as the core.".into());
     }
     study
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use quartet_campaign::frozen::{Configuration, Expected, Frozen, Host, Slot};
+use quartet_campaign::frozen::{Configuration, Expected, Frozen, Host, Payload, Slot};
 use quartet_campaign::journal::{OUTPUT, STDOUT};
 use quartet_campaign::plan::Metric;
 use quartet_campaign::process::{Outcome, Turns};
@@ -30,15 +30,19 @@ pub fn read(plan: &Frozen, host: &Host, slot: &Slot, side: Side, outcome: &Outco
     let stdout = files.get(STDOUT).map_or(&[][..], Vec::as_slice);
     let reading = formats::read(configuration.format, &formats::Output { stdout, files: &outputs.collect() })?;
     let mut reported = expected_environment(configuration, outcome);
+    let stage = plan.stage_of(host, side);
     if let Some(expected) = &part.expected {
-        check_built_in(expected, &reading)?;
-        let solvers = plan.stage_of(host, side).and_then(|stage| stage.file("solvers"));
-        reported.push(("/binary_sha256".into(), json!(solvers.map(|file| file.sha256))));
+        check_built_in(expected, &reading, configuration.python.is_some())?;
+    }
+    if configuration.runs_solvers() {
+        reported.push(("/binary_sha256".into(), json!(stage.and_then(|stage| Some(stage.file("solvers")?.sha256)))));
+    } else if let (Some(_), Some(stage), Some(environment)) = (&configuration.python, stage, &reading.environment) {
+        check_cgbench(environment, stage, configuration.threads)?;
     }
     for (pointer, wanted) in reported {
         // Anybody's artifact is held to what it chooses to report, and ours to everything.
         match reading.environment.as_ref().and_then(|environment| environment.pointer(&pointer)) {
-            None if part.expected.is_none() => {}
+            None if !configuration.runs_solvers() => {}
             found => ensure!(
                 found == Some(&wanted),
                 "the worker reports {} as its {}, but the plan froze {wanted}",
@@ -75,10 +79,48 @@ pub fn fill_from_turns(readings: &mut [(Side, Reading)], turns: &Turns) -> Resul
     Ok(())
 }
 
-fn check_built_in(expected: &Expected, reading: &Reading) -> Result<()> {
-    if let Some((field, frozen, found)) =
-        first_difference(&expected.spec, reading.spec.as_ref().context("its artifact has no `spec`")?)
-    {
+/// `cgbench` names its thread pools and its native module in its own way.
+fn check_cgbench(environment: &Value, stage: &Payload, threads: Option<u32>) -> Result<()> {
+    let variables = THREAD_VARIABLES.map(|name| (name, &environment["thread_environment"][name]));
+    let pools =
+        environment["threadpools"].as_array().into_iter().flatten().map(|pool| ("a pool", &pool["num_threads"]));
+    let torch = ("Torch", &environment["torch"]["intraop_threads"]);
+    for (name, count) in variables.into_iter().chain(pools).chain([torch]).filter(|(_, count)| !count.is_null()) {
+        let planned = json!(threads);
+        ensure!(
+            *count == planned || *count == planned.to_string(),
+            "{name} has {count} threads, but the plan froze {planned}"
+        );
+    }
+    let is_staged = |digest| stage.files.iter().any(|file| Ok(file.sha256) == str::parse(digest));
+    ensure!(
+        environment["native"]["module_sha256"].as_str().is_none_or(is_staged),
+        "its native module is not the staged one"
+    );
+    Ok(())
+}
+
+/// `value` without the keys that `other` does not have.
+fn shared_keys(value: &Value, other: &Value) -> Value {
+    match (value, other) {
+        (Value::Object(value), Value::Object(other)) => {
+            value.iter().filter_map(|(key, value)| Some((key.clone(), shared_keys(value, other.get(key)?)))).collect()
+        }
+        (Value::Array(value), Value::Array(other)) if value.len() == other.len() => {
+            value.iter().zip(other).map(|(value, other)| shared_keys(value, other)).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// Another tool's spec may have keys that ours lacks, and lack some of ours.
+fn check_built_in(expected: &Expected, reading: &Reading, is_foreign: bool) -> Result<()> {
+    let (frozen, found) = (&expected.spec, reading.spec.as_ref().context("its artifact has no `spec`")?);
+    let difference = match is_foreign {
+        true => first_difference(&shared_keys(frozen, found), &shared_keys(found, frozen)),
+        false => first_difference(frozen, found),
+    };
+    if let Some((field, frozen, found)) = difference {
         bail!("the worker reports {found} as its spec's {field}, but the plan froze {frozen}");
     }
     let measured = reading.measurements.iter().map(|measurement| &measurement.id);

@@ -68,6 +68,12 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    pub fn note_missing_variables(&mut self, inherited: &[String]) {
+        for name in self.configuration.inherit_env.iter().filter(|name| !inherited.contains(name)) {
+            self.warnings.insert(format!("`inherit_env` names {name}, which the host does not set."));
+        }
+    }
+
     /// Checks that a launch has the rows and the spec of those before it.
     pub fn admit(&mut self, slot: &Slot, side: Side, reading: &Reading) -> Result<()> {
         self.skipped.extend(reading.skipped.iter().cloned());
@@ -153,7 +159,10 @@ impl<'a> Rows<'a> {
                 Some(Side::Current) => study.removed.push(series.id),
             }
         }
-        let (skipped, warnings) = (Vec::from_iter(self.skipped), Vec::from_iter(self.warnings));
+        let is_one_sided = |skipped: &Skipped| study.added.contains(&skipped.id) || study.removed.contains(&skipped.id);
+        let (one_sided, skipped): (Vec<_>, _) = self.skipped.into_iter().partition(is_one_sided);
+        let one_sided = one_sided.iter().map(|Skipped { id, reason }| format!("One side skips `{id}`: {reason}"));
+        let warnings = self.warnings.into_iter().chain(one_sided).collect();
         ConfigurationStudy { observed: self.observed.series, skipped, warnings, placement: self.receipt, ..study }
     }
 }

@@ -96,6 +96,7 @@ impl Args {
             is_local || is_staged,
             "`--fleet` needs `--baseline-dir` and `--current-dir`; your working folder is never sent"
         );
+        ensure!(!is_local || !self.campaign.detach, "cannot detach from a local run; only `agent serve` outlives it");
         let (old, new) = (self.words(&self.old)?, self.words(&self.new)?);
         ensure!(
             old != new || is_staged || self.calibrate,
@@ -120,7 +121,8 @@ impl Args {
             keys.extend(placement);
             keys.retain(|_, value| !value.is_null());
         }
-        let exclude = [[".git", ".env", "quartet-results"].map(String::from).to_vec(), self.exclude.clone()].concat();
+        let exclude =
+            [[".git", ".env", ".env.*", "quartet-results"].map(String::from).to_vec(), self.exclude.clone()].concat();
         let stage = |root| json!({ "package_root": root, "exclude": exclude, "copy_links": true });
         Ok(json!({
             "schema_version": 1,
@@ -145,6 +147,7 @@ impl Args {
             bail!("`{operator}` in {line:?} means something only to a shell; add `--shell sh`, or quote it");
         }
         let words = shlex::split(line).with_context(|| format!("{line:?} has a quote that is not closed"))?;
+        ensure!(!line.starts_with("~/") && !line.contains(" ~/"), "only a shell expands `~`; write the whole path");
         let program = words.first().context("a command line is empty")?;
         ensure!(
             !program.contains('=') || program.starts_with(['.', '/']),
@@ -160,7 +163,7 @@ fn unquoted_operator(line: &str) -> Option<char> {
         match (quote, letter) {
             (None | Some('"'), '\\') => _ = letters.next(),
             (None, '\'' | '"') => quote = Some(letter),
-            (None, '|' | '>' | '<' | '&' | ';' | '`' | '$') => return Some(letter),
+            (None, '|' | '>' | '<' | '&' | ';' | '`' | '$' | '*' | '?') => return Some(letter),
             _ if quote == Some(letter) => quote = None,
             _ => {}
         }

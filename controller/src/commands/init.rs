@@ -39,7 +39,9 @@ pub fn run(args: &Args) -> exit::Result {
 fn comparison(args: &Args) -> String {
     let (stages, command) = match (&args.baseline_dir, &args.current_dir) {
         (Some(baseline), Some(current)) => {
-            let stage = |root| format!("{{ \"package_root\": {}, \"exclude\": [\".git\", \".env\"] }}", json!(root));
+            let stage = |root| {
+                format!("{{ \"package_root\": {}, \"exclude\": [\".git\", \".env\", \".env.*\"] }}", json!(root))
+            };
             let stages = format!("\n    \"baseline\": {},\n    \"current\": {}\n  ", stage(baseline), stage(current));
             (stages, json!(args.command).to_string())
         }

@@ -21,6 +21,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// How long a cancellation waits for a host that does not answer.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Such a journal is left with its agent, since the evidence folder has only its start.
+const UNSOUND: &str = "the agent's journal is unsound";
+
 /// What all hosts' drivers share.
 pub struct Campaign<'a> {
     pub evidence: &'a Evidence,
@@ -90,7 +93,9 @@ pub async fn drive(campaign: &Campaign<'_>, member: &Member, start: Start) -> Re
     let mut driver = Driver { campaign, member, id, link, pinned, recorder, audit, last_contact: Instant::now() };
     let has_ended = if driver.audit.ending().is_some() { Ok(true) } else { driver.persist().await };
     if is_service {
-        return Ok(has_ended?.then_some(Collected(driver.link, JobId { id: driver.id })));
+        let is_unsound =
+            matches!(driver.audit.ending(), Some(Ending::Failed { reason }) if reason.starts_with(UNSOUND));
+        return Ok((has_ended? && !is_unsound).then_some(Collected(driver.link, JobId { id: driver.id })));
     }
     driver.link.close().await;
     has_ended.map(|_| None)
@@ -111,8 +116,8 @@ impl Driver<'_> {
             let reason = self.link.explain(&status).await;
             let is_service = matches!(self.member.route, Route::Service(_));
             if !is_service || !Link::is_transient(&status) {
-                let accepted = self.recorder.is_accepted();
-                if accepted && status.code() == Code::PermissionDenied {
+                // The agent may still have evidence, which a later `attach` can fetch.
+                if is_service && self.recorder.is_accepted() && status.code() != Code::NotFound {
                     self.say(&reason);
                     return Ok(false);
                 }
@@ -131,6 +136,7 @@ impl Driver<'_> {
             pause = LONGEST_RETRY.min(2 * pause);
         };
         let ending = self.blame_slurm(ending).await;
+        self.audit.take(&Entry::Ended(ending.clone()), &Default::default())?;
         self.recorder.end(ending)?;
         self.campaign.progress.update(&self.member.name, 0, Duration::ZERO);
         Ok(true)
@@ -216,7 +222,7 @@ impl Driver<'_> {
                     let told = self.audit.pace().finished.len();
                     if let Err(reason) = self.record(&bytes)? {
                         self.link.client.cancel(self.job_id()).await?;
-                        return Ok(Ending::failed(format!("the agent's journal is unsound: {reason:#}")));
+                        return Ok(Ending::failed(format!("{UNSOUND}: {reason:#}")));
                     }
                     // Before the acknowledgement, which lets the next slot start.
                     self.stop_if_pointless(&mut stopping).await?;

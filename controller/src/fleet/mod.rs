@@ -72,6 +72,13 @@ impl Fleet {
         Ok(Self { file: Some(std::path::absolute(file)?), members, tls })
     }
 
+    pub fn mention_idle_terms(&self, selector: &Selector) {
+        let hosts = self.members.iter().map(|member| (member.name.as_str(), &member.labels));
+        for term in selector.idle_terms(hosts).iter().filter(|_| self.file.is_some()) {
+            crate::exit::tell(&format!("note: `{term}` fits no host of the fleet"));
+        }
+    }
+
     /// Refuses a selector that names a host which does not exist.
     pub fn check(&self, selector: &Selector) -> Result<()> {
         let known = || self.members.iter().map(|member| member.name.as_str());

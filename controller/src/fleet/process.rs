@@ -16,7 +16,9 @@ use crate::exit::tell;
 
 /// How long a launched agent has to clean up once its pipe has closed.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
-/// A launcher that takes longer is said to be waited for. It may be in a queue, so there is no limit.
+/// The other hosts wait meanwhile, so a launcher gets no longer than this.
+const START_LIMIT: Duration = Duration::from_secs(300);
+/// A launcher that takes longer is said to be waited for.
 const PROMPT_START: Duration = Duration::from_secs(5);
 const STDERR_BYTES: usize = 2000;
 
@@ -37,11 +39,12 @@ impl Process {
         let mention = async {
             sleep(PROMPT_START).await;
             tell(&format!("{host}: waiting for `{program}` to start an agent\n{}", process.stderr.text()));
-            std::future::pending().await
+            sleep(START_LIMIT).await;
+            Err(anyhow!("no agent answered in {} s; to wait in a queue, use a `[slurm]` table", START_LIMIT.as_secs()))
         };
         let started = tokio::select! {
             started = bootstrap::await_agent(&mut pipes) => started,
-            never = mention => never,
+            late = mention => late,
         };
         let Err(error) = started else { return Ok((process, pipes)) };
         drop(pipes);

@@ -32,8 +32,10 @@ impl Harness for Go {
         for (index, line) in text.lines().enumerate() {
             let id =
                 |name: &str| RowId::only(format!("{prefix}{}", name.split_whitespace().next().unwrap_or_default()));
-            if let Some(name) = line.trim_start().strip_prefix("--- FAIL: ") {
+            if let Some((_, name)) = line.split_once("--- FAIL: ") {
                 return Err(FormatError::Row(id(name), "failed".into()));
+            } else if line.starts_with("panic: ") || line.split('\t').next() == Some("FAIL") {
+                return Err(FormatError::Malformed(format!("line {} shows that the run failed", index + 1)));
             } else if let Some(name) = line.trim_start().strip_prefix("--- SKIP: ") {
                 skipped.insert(id(name));
             } else if let Some(name) = benchmark(line) {

@@ -15,8 +15,9 @@ use quartet_campaign::plan::{Plan, PlanError};
 use quartet_campaign::selector::Selector;
 
 pub use self::programs::identify_again;
+use crate::exit::tell;
 use crate::fleet::drive::Start;
-use crate::fleet::{Fleet, Member, Probed};
+use crate::fleet::{Answer, Fleet, Member, Probed};
 use crate::formats;
 
 /// A plan, with the text that it came from.
@@ -87,22 +88,42 @@ impl Freezer<'_> {
         plan.validate(self.fleet.file.is_none())?;
         let mut frozen = Frozen::outline(plan, folder, self.seed)?;
         add_format_flags(&mut frozen);
+        self.hosts
+            .into_iter()
+            .filter(|it| self.fleet.check(it).is_ok())
+            .for_each(|it| self.fleet.mention_idle_terms(it));
         let campaign = self.selector("hosts", plan.hosts.as_deref())?;
         let mut probed = self.fleet.probe(&Vec::from_iter(self.hosts.into_iter().chain([&campaign]))).await?;
         let measured_cpus = self.assign(&mut frozen, &probed)?;
         probed.retain(|host| frozen.hosts.contains_key(&host.member.name));
         frozen.criteria = crate::qualify::freeze(self.source, &frozen, &probed)?;
+        let pause = self.await_boundary(&mut probed).await?;
         stages::freeze(self, &mut frozen, &probed)?;
+        drop(pause);
         let local = probed.first().filter(|_| self.fleet.file.is_none()).and_then(|host| host.answer.as_ref().ok());
         let spare_cpus = local.and_then(|answer| answer.facts.topology.spare_cpus(&measured_cpus));
         let hosts = programs::identify(&mut frozen, probed).await?;
         Ok(Ready { plan: frozen, hosts, spare_cpus })
     }
 
+    /// Says which hosts are busy, since staging waits for their slots. On this machine, so does our own hashing.
+    async fn await_boundary(&self, probed: &mut [Probed]) -> Result<Option<impl Sized + use<>>> {
+        for Probed { member, answer } in probed {
+            let Ok(Answer { link, reply, .. }) = answer else { continue };
+            let Some(holder) = reply.queue.first() else { continue };
+            tell(&format!("{}: busy with {holder}", member.name));
+            if self.fleet.file.is_none() {
+                return Ok(Some(link.client.pause(quartet_proto::Done {}).await?));
+            }
+        }
+        Ok(None)
+    }
+
     fn selector(&self, key: &str, text: Option<&str>) -> Result<Selector> {
         let selector =
             text.map(str::parse).transpose().map_err(|error| PlanError::new(key, error))?.unwrap_or_default();
         self.fleet.check(&selector).at(key)?;
+        self.fleet.mention_idle_terms(&selector);
         Ok(selector)
     }
 

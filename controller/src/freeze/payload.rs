@@ -16,7 +16,6 @@ use rustix::fs::{Mode, OFlags, openat};
 use walkdir::WalkDir;
 
 const MAX_FILES: usize = 500_000;
-const PRIVATE_NAMES: [&str; 2] = [".git", ".env"];
 
 pub struct Hasher {
     output: PathBuf,
@@ -122,9 +121,15 @@ fn globs(patterns: &[String]) -> Result<GlobSet> {
     Ok(set.build()?)
 }
 
+/// The part of a path that usually holds secrets.
+fn private(path: &Path) -> Option<String> {
+    let is_template = |name: &str| [".example", ".sample", ".template", ".dist"].iter().any(|end| name.ends_with(end));
+    let is_private = |name: &&str| matches!(*name, ".git" | ".env") || name.starts_with(".env.") && !is_template(name);
+    path.iter().filter_map(|part| part.to_str()).find(is_private).map(str::to_owned)
+}
+
 fn list(root: &Path, filter: &Filter, copy_links: bool) -> Result<Vec<String>> {
     let relative = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
-    let private = |path: &Path| path.iter().find_map(|part| PRIVATE_NAMES.into_iter().find(|name| part == *name));
     let walk = WalkDir::new(root).follow_links(copy_links).min_depth(1).into_iter();
     let mut paths = Vec::new();
     for entry in
@@ -148,6 +153,9 @@ fn list(root: &Path, filter: &Filter, copy_links: bool) -> Result<Vec<String>> {
         if let Some(name) = private(&path).or_else(|| private(&relative(&target?))) {
             bail!("{place} would be sent to every host; add \"{name}\" to the stage's `exclude`, or move it");
         }
+        let is_key =
+            path.extension().is_some_and(|it| it == "key") && entry.path().with_file_name("controller.pem").exists();
+        ensure!(!is_key, "{place} is one of a fleet's private keys; move it, or `exclude` it");
         if !entry.file_type().is_dir() {
             ensure!(entry.file_type().is_file(), "{place} is not a regular file; `exclude` it");
             ensure!(

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use quartet_campaign::digest::Digest;
 use quartet_campaign::frozen::{Configuration, Frozen, Host, Payload};
+use quartet_campaign::plan::stage_paths;
 use quartet_campaign::selector::ARCH;
-use quartet_campaign::study::Side;
+use quartet_campaign::study::{Mode, Side};
 use quartet_campaign::{names, program};
 use quartet_proto::{IdentifyRequest, Identity};
 use tonic::{Code, Status};
@@ -69,20 +70,60 @@ fn request(plan: &Frozen, host: &Host) -> Result<IdentifyRequest> {
     for &index in &host.configurations {
         let configuration = &plan.configurations[index];
         request.paths.extend(configuration.host_inputs.iter().cloned());
+        let key = format!("configurations[{index}].{}", if configuration.runs_solvers() { "spec" } else { "command" });
         for side in plan.sides() {
+            check_stage_is_used(plan, host, configuration, side).at(&key)?;
             let argvs = configuration.parts.iter().map(|part| &part.argv[&side]).chain(&configuration.prepare);
             for name in BTreeSet::from_iter(argvs.filter_map(|argv| argv.first())) {
                 let external = match staged(plan, host, configuration, side, name) {
-                    Some((payload, path)) => {
-                        check(payload, &path, host).at(&format!("configurations[{index}].command"))?
-                    }
-                    None => vec![name.clone()],
+                    Some((payload, path)) => check(payload, &path, host).at(&key)?,
+                    None => vec![unshadowed(name, plan.stage_of(host, side)).at(&key)?],
                 };
                 request.commands.extend(external.into_iter().map(|name| job::command(configuration, side, vec![name])));
             }
         }
     }
     Ok(request)
+}
+
+/// Sides that are otherwise the same must each reach something that is really in their stage.
+fn check_stage_is_used(plan: &Frozen, host: &Host, configuration: &Configuration, side: Side) -> Result<()> {
+    let Some(stage) = plan.stage_of(host, side).filter(|_| plan.mode == Mode::Comparison) else { return Ok(()) };
+    let differs = |other: Side| {
+        configuration.env[&side] != configuration.env[&other]
+            || configuration.parts.iter().any(|part| part.argv[&side] != part.argv[&other])
+    };
+    let argv =
+        configuration.parts.iter().flat_map(|part| &part.argv[&side]).chain(configuration.prepare.iter().flatten());
+    let texts = argv.chain(configuration.env[&side].values()).chain(&configuration.cwd);
+    let is_staged = |rest: &str| {
+        let path = rest.split(|letter| " :;,'\"*?$".contains(letter)).next().unwrap_or_default();
+        let path = path.trim_start_matches(['/', '.']).trim_end_matches('/');
+        stage.files.iter().any(|file| file.path.trim_start_matches('.').starts_with(path))
+    };
+    let is_program = |argv: &Vec<String>| argv.first().is_some_and(|program| program.starts_with("{stage}"));
+    ensure!(
+        plan.sides().any(differs)
+            || configuration.parts.iter().any(|part| is_program(&part.argv[&side]))
+            || texts.flat_map(|text| stage_paths(text)).any(is_staged),
+        "no path after `{{stage}}` is among the files of {}, so both sides would run the same thing; correct the path",
+        stage.root
+    );
+    Ok(())
+}
+
+/// Refuses a name that the host would find outside the stage although the stage has such a program.
+fn unshadowed(name: &str, stage: Option<&Payload>) -> Result<String> {
+    let own = [name.to_owned(), format!("bin/{name}")]
+        .into_iter()
+        .find_map(|path| stage?.file(&path).filter(|it| it.executable));
+    match own.filter(|_| !name.contains('/')) {
+        Some(file) => bail!(
+            "`{name}` would be the host's copy, not the staged one; write `{{stage}}/{}`, or the host's full path",
+            file.path
+        ),
+        None => Ok(name.to_owned()),
+    }
 }
 
 /// The payload that a program comes from, and its path there.
@@ -121,8 +162,11 @@ fn check(payload: &Payload, path: &str, host: &Host) -> Result<Vec<String>> {
     let place = Path::new(&payload.root).join(path);
     let file = payload.file(path).with_context(|| {
         let programs = payload.files.iter().filter(|file| file.executable).map(|file| file.path.as_str());
-        let hint =
-            names::nearest(path, programs).map_or("build it first".into(), |name| format!("did you mean `{name}`?"));
+        let hint = match names::nearest(path, programs) {
+            _ if path == "solvers" => "copy that build's `solvers` there".into(),
+            Some(name) => format!("did you mean `{name}`?"),
+            None => "build it first".into(),
+        };
         format!("`{path}` is not among the files staged from {}; {hint}", payload.root)
     })?;
     ensure!(file.executable, "{} is not executable; run `chmod +x` on it", place.display());

@@ -22,6 +22,7 @@ pub fn freeze(freezer: &Freezer, frozen: &mut Frozen, probed: &[Probed]) -> Resu
     let runs_solvers = frozen.configurations.iter().any(|configuration| configuration.runs_solvers());
     for &side in plan.sides() {
         let (stage, key) = (plan.stages.get(&side).unwrap_or(&unstaged), format!("stages.{side}"));
+        stage.variants.keys().filter_map(|it| it.parse().ok()).for_each(|it| freezer.fleet.mention_idle_terms(&it));
         let mut roots: BTreeMap<Option<&String>, Vec<&String>> = BTreeMap::new();
         for host in probed.iter().filter(|host| host.answer.is_ok()) {
             roots
@@ -51,7 +52,13 @@ pub fn freeze(freezer: &Freezer, frozen: &mut Frozen, probed: &[Probed]) -> Resu
     }
     let has_python = payloads.iter().any(Payload::has_python);
     if let Some(inputs) = &plan.inputs {
-        frozen.inputs = Some(intern(&mut payloads, hasher.folder(&folder.join(inputs), &unstaged).at("inputs")?));
+        frozen.inputs = Some(intern(
+            &mut payloads,
+            hasher
+                .folder(&folder.join(inputs), &unstaged)
+                .context("it is sent whole, with no `exclude` or `copy_links`")
+                .at("inputs")?,
+        ));
     }
     let has_python = has_python || frozen.inputs.is_some_and(|index| payloads[index].has_python());
     for (index, configuration) in frozen.configurations.iter_mut().enumerate() {
