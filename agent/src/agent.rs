@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use quartet_campaign::journal::Ending;
 use quartet_campaign::machine::Facts;
 use tonic::Status;
@@ -17,6 +17,7 @@ use crate::machine::Machine;
 use crate::runner::{self, Order};
 use crate::store::{self, Store};
 
+const STATE_FORMAT: &str = "1";
 const MAX_QUEUE: usize = 256;
 const REMEMBERED_IDS: usize = 1024;
 
@@ -52,6 +53,7 @@ impl Agent {
         DirBuilder::new().recursive(true).mode(0o700).create(&campaigns_folder).with_context(unusable)?;
         let mut registry = Registry::default();
         let _lock = lock(&campaigns_folder)?;
+        check_format(state_dir)?;
         for entry in fs::read_dir(&campaigns_folder)? {
             let (id, folder) = entry.map(|entry| (entry.file_name().display().to_string(), entry.path()))?;
             match store::try_claim(&folder) {
@@ -167,6 +169,19 @@ impl Registry {
         self.campaigns.remove(id);
         self.closed.push_front(id.to_owned());
         self.closed.truncate(REMEMBERED_IDS);
+    }
+}
+
+/// Marks a new state folder with its format, and leaves alone one that this agent would misread.
+fn check_format(state_dir: &Path) -> Result<()> {
+    let marker = state_dir.join("format_version");
+    match fs::read_to_string(&marker).unwrap_or_default().trim() {
+        "" => fs::write(&marker, format!("{STATE_FORMAT}\n"))
+            .with_context(|| format!("cannot write {}", marker.display())),
+        STATE_FORMAT => Ok(()),
+        other => {
+            bail!("{} has format {other}, and this agent reads format {STATE_FORMAT}; upgrade it", state_dir.display())
+        }
     }
 }
 

@@ -55,6 +55,8 @@ fn mistakes_get_a_hint() {
     for (arguments, hint) in [
         (&["sort a | uniq", "true"][..], "--shell sh"),
         (&["true", "true > out"], "--shell sh"),
+        (&["true", "rm -f *.o"], "--shell sh"),
+        (&["true", "false", "--detach"], "cannot detach"),
         (&["true", "A=1 true"], "env A=1 true"),
         (&["true", "true 'open"], "not closed"),
         (&["true", "true"], "--calibrate"),

@@ -54,6 +54,15 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
         ("/configurations/0/command", json!(["no-such-program", "{stage}", "{output}"]), "no `no-such-program`"),
         ("/configurations/0/command", json!(["true", "{output}"]), "could never find a regression"),
         ("/configurations/0/command", json!(["{stage}/bench"]), "reads the file `{output}`"),
+        (
+            "/configurations/0/command",
+            json!(["env", "LD_PRELOAD={stage}/lib/x.so", "true", "{output}"]),
+            "would run the same thing",
+        ),
+        ("/configurations/0/command", json!(["sh", "-c", "${stage}/bench {output}"]), "would run the same thing"),
+        ("/configurations/0/command", json!(["bench", "{stage}", "{output}"]), "would be the host's copy"),
+        ("/configurations", json!([{"name": "cg", "spec": {}}]), "copy that build's `solvers` there"),
+        ("/configurations", json!([{"name": "cg", "spec": {}, "env": {"OMP_NUM_THREADS": "4"}}]), "would override"),
         ("/configurations/0/hosts", json!("gpu=h100"), "would test nothing"),
         ("/configurations", json!([]), "list between 1 and"),
         ("/schedule", json!("Sequential"), "did you mean `sequential`?"),
@@ -62,6 +71,8 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
     ] {
         refused(&site, &with(pointer, value), message);
     }
+    let unstaged = json!({"schema_version": 1, "mode": "comparison", "configurations": [{"name": "cg", "spec": {}}]});
+    refused(&site, &unstaged, "both sides would run the installed `solvers`");
     site.submit(&fixed_plan(), &["--detach"]).expect(2).says("only `agent serve` outlives");
 }
 
@@ -79,11 +90,11 @@ fn a_plan_is_read_as_people_save_it() {
 
 #[test]
 fn secrets_and_links_are_not_staged() {
-    for secret in ["old/.git/HEAD", "old/config/.env"] {
+    for secret in ["old/.git/HEAD", "old/config/.env", "old/.env.local"] {
         let site = staged();
         site.write(secret, "secret");
         refused(&site, &fixed_plan(), "would be sent to every host");
-        assert_eq!(staged_files(&site, &with("/stages/baseline/exclude", json!([".git", ".env"]))), ["bench"]);
+        assert_eq!(staged_files(&site, &with("/stages/baseline/exclude", json!([".git", ".env*"]))), ["bench"]);
     }
     for target in ["bench", "absent", ".", "/etc"] {
         let site = staged();

@@ -5,6 +5,7 @@ mod evidence;
 mod freezing;
 mod projects;
 mod schedules;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 mod workers;

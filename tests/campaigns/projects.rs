@@ -58,3 +58,32 @@ fn a_command_may_work_in_its_stage() {
     plan["configurations"][0]["command"] = json!(["./bench", "{output}"]);
     site.submit(&plan, &[]).expect(1);
 }
+
+#[test]
+fn a_cgbench_plan_is_held_to_its_spec_its_rows_and_its_threads() {
+    let honest = json!({
+        "schema_version": 1,
+        "spec": {"suite": "smoke", "threads": 1, "known_only_to_it": true},
+        "environment": {"thread_environment": {"OMP_NUM_THREADS": "1"}, "threadpools": [{"num_threads": 1}]},
+        "cases": [{"case": {"name": "dense-16"}, "sampling": {"repetitions": 1},
+                   "results": [{"name": "native", "round_elapsed_ns": [5]}, {"name": "numpy-out", "round_elapsed_ns": [9]}]}],
+    });
+    for (pointer, value, code, message) in [
+        ("/schema_version", json!(1), 0, "dense-16/numpy-out"),
+        ("/spec/suite", json!("smoke-csr"), 4, "spec's suite"),
+        ("/cases/0/results", json!([honest["cases"][0]["results"][0]]), 4, "`dense-16/numpy-out` is missing"),
+        ("/environment/threadpools/0/num_threads", json!(8), 4, "8 threads"),
+    ] {
+        let (site, mut written) = (Site::new(), honest.clone());
+        *written.pointer_mut(pointer).unwrap() = value;
+        ["old", "new"].iter().for_each(|stage| site.write(&format!("{stage}/artifact.json"), written.to_string()));
+        site.script(
+            "python",
+            "[ \"$1 $2 $3\" = '-m cgbench run' ]; for last; do :; done; cp $PYTHONPATH/artifact.json $last",
+        );
+        let mut plan = fixed_plan();
+        let spec = json!({"suite": "smoke", "implementations": ["native", "numpy-out"]});
+        plan["configurations"] = json!([{"name": "cg", "python": "./python", "preset": "cpu-release", "spec": spec}]);
+        site.submit(&plan, &[]).expect(code).says(message);
+    }
+}

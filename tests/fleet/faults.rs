@@ -20,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
         cancel_stops_a_detached_campaign_and_a_queued_one,
         a_host_that_stays_away_is_left_for_attach,
         a_stopped_agent_lets_its_campaign_finish,
+        a_journal_that_cannot_be_read_is_kept_for_later,
     ]
 }
 
@@ -250,5 +251,20 @@ fn a_stopped_agent_lets_its_campaign_finish() {
     // If the controller was too slow to fetch the ending, the next agent has it.
     let _next = site.serve_with("h0", site.command(crate::support::AGENT), &service.address, &[]);
     controller.finish().expect(0);
+    ledger::assert_whole(&site, "out", "h0");
+}
+
+fn a_journal_that_cannot_be_read_is_kept_for_later() {
+    let site = Site::new();
+    let service = site.serve("h0");
+    site.fleet([&service]);
+    site.submit(&ledger::stage(&site), &DETACH).expect(0);
+    service.process.await_stderr("ended: Complete");
+    eventually("it has ended", || site.controller(&["status", "out"]).stdout.contains("ended").then_some(()));
+    let journal = site.path("h0/state/campaigns").read_dir().unwrap().next().unwrap().unwrap().path().join("journal");
+    std::fs::rename(&journal, site.path("aside")).unwrap();
+    site.controller(&["attach", "out"]).expect(4).says("has not been collected");
+    std::fs::rename(site.path("aside"), &journal).unwrap();
+    site.controller(&["attach", "out"]).expect(0);
     ledger::assert_whole(&site, "out", "h0");
 }

@@ -17,7 +17,7 @@ pub struct Slot {
     pub part: usize,
     /// The pair of blocks that the slot belongs to. A preflight has none.
     pub pair: Option<usize>,
-    /// Of a `balanced` schedule; always 0 in the others.
+    /// Of a `balanced` schedule, in which each two pairs are a quartet; always 0 in the others.
     pub window: usize,
     /// The sides, in the order in which they start.
     pub order: Vec<Side>,
