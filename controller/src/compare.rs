@@ -69,15 +69,15 @@ pub fn run(args: &Args) -> Result<(Report, String)> {
             AnyFormat::Report(format) => chosen = Some(format),
         }
     }
-    let mut seen = BTreeSet::new();
-    for path in args.baseline.iter().chain(&args.current) {
-        let real = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(seen.insert(real), "{} is given twice; each file must come from its own process", path.display());
-    }
     let sides = [load(&args.baseline, results)?, load(&args.current, results)?];
     let configuration = ConfigurationStudy { name: results.to_string(), ..assemble(sides)? };
+    let baseline = BTreeSet::from_iter(args.baseline.iter().flat_map(|path| path.canonicalize()));
+    let shared = args.current.iter().find(|path| path.canonicalize().is_ok_and(|real| baseline.contains(&real)));
     let study = Study {
         loose: true,
+        notes: Vec::from_iter(
+            shared.map(|path| format!("{} is on both sides, which hides any change.", path.display())),
+        ),
         hosts: vec![HostStudy { name: "files".into(), configurations: vec![configuration], ..HostStudy::default() }],
         ..Study::new(Mode::Comparison, Rule::new(Schedule::Balanced, args.budget, false), 1)
     };
@@ -101,6 +101,11 @@ pub fn run(args: &Args) -> Result<(Report, String)> {
 type Files<'a> = Vec<(&'a Path, Reading)>;
 
 fn load(paths: &[PathBuf], format: Format) -> Result<Files<'_>> {
+    let mut seen = BTreeSet::new();
+    for path in paths {
+        let real = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(seen.insert(real), "{} is given twice; each file must come from its own process", path.display());
+    }
     let read = |path| read_process(path, format).with_context(|| format!("{}, read as `{format}`", path.display()));
     // Collected in order first, so that the first bad file is always the one named.
     Vec::from_par_iter(paths.par_iter().map(|path| Ok((path.as_path(), read(path)?)))).into_iter().collect()
