@@ -88,7 +88,7 @@ fn check_cgbench(environment: &Value, stage: &Payload, threads: Option<u32>) -> 
     for (name, count) in variables.into_iter().chain(pools).chain([torch]).filter(|(_, count)| !count.is_null()) {
         let planned = json!(threads);
         ensure!(
-            *count == planned || *count == planned.to_string(),
+            *count == planned || count.as_str().and_then(|text| text.parse().ok()) == threads,
             "{name} has {count} threads, but the plan froze {planned}"
         );
     }
