@@ -52,9 +52,7 @@ def write(rows: Samples, folder: Path) -> list[str]:
                     "case": {"name": f"{index:04}"},
                     "results": [{"name": "main", "round_elapsed_ns": rounds}],
                 }
-                for index, rounds in enumerate(
-                    rows[:, side, block].astype(int).tolist()
-                )
+                for index, rounds in enumerate(rows[:, side, block].astype(int).tolist())
             ]
             path = folder / f"{name}-{block}.json"
             path.write_text(json.dumps({"schema_version": 1, "cases": cases}))

@@ -33,12 +33,12 @@ def stage(rig: Rig, name: str, files: int = 0, size: int = 0) -> str:
     return name
 
 
-def plan(baseline: str, current: str, configurations: int = 1) -> dict[str, Any]:
+def plan(baseline: str, current: str | None = None, configurations: int = 1) -> dict[str, Any]:
     """Sixteen one-launch slots a configuration."""
     one_launch = {"command": ["{stage}/true"], "sampling": {"warmups": 0, "rounds": 1}}
     return {
         "schema_version": 1,
-        "stages": {"baseline": {"package_root": baseline}, "current": {"package_root": current}},
+        "stages": {"baseline": {"package_root": baseline}, "current": {"package_root": current or baseline}},
         "configurations": [{"name": f"c{number}", **one_launch} for number in range(configurations)],
         "window_pause_seconds": 0,
     }
@@ -70,7 +70,7 @@ def rebench_ms(rig: Rig) -> float:
 
 
 def slots(rig: Rig, repeats: int) -> None:
-    many = plan(*[stage(rig, "many", 5000, 4096)] * 2, configurations=20)
+    many = plan(stage(rig, "many", 5000, 4096), configurations=20)
     with rig.agents(1), rig.ssh() as ssh:
         tools: dict[str, Callable[[], float]] = {
             "worker": lambda: hyperfine_ms(rig, "/bin/true"),
@@ -109,7 +109,7 @@ def payloads(rig: Rig, repeats: int) -> None:
 
 
 def hosts(rig: Rig, _: int) -> None:
-    small = plan(*[stage(rig, "small", 4, MIB)] * 2)
+    small = plan(stage(rig, "small", 4, MIB))
     for count in (25, 250):
         with rig.agents(count):
             cost = rig.submit(small, *FLEET)
@@ -153,12 +153,12 @@ def growth(rig: Rig, _: int) -> None:
         cases = [{"case": {"name": f"c{n}"}, "sampling": {"repetitions": 1}, "results": [result]} for n in range(count)]
         (rig.folder / stage(rig, "rows") / "rows.json").write_text(json.dumps({"schema_version": 1, "cases": cases}))
         worker = {"name": "rows", "command": ["cp", "{stage}/rows.json", "{output}"], "format": "artifact"}
-        return plan("rows", "rows") | {"configurations": [worker], "schedule": "sequential"}
+        return plan("rows") | {"configurations": [worker], "schedule": "sequential"}
 
     sizes: dict[str, tuple[int, Callable[[int], dict[str, Any]]]] = {
         "files": (5000, lambda count: plan(stage(rig, "empty"), stage(rig, f"files{count}", count, 64))),
         "rows": (500, rows),
-        "slots": (320, lambda count: plan(*[stage(rig, "empty")] * 2, configurations=count // 16)),
+        "slots": (320, lambda count: plan(stage(rig, "empty"), configurations=count // 16)),
     }
     for name, (usual, make) in sizes.items():
         for count in (usual, 10 * usual):
