@@ -219,3 +219,10 @@ fn the_starter_plan_runs_and_fits_the_schema() {
     .expect(0);
     site.controller(&["submit", "mine.json", "--plan-only"]).expect(0);
 }
+
+#[test]
+fn another_fleets_keys_are_not_staged() {
+    let site = staged();
+    site.controller(&["pki", "init", "new/pki"]).expect(0);
+    refused(&site, &fixed_plan(), "private keys");
+}

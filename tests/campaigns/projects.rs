@@ -87,3 +87,24 @@ fn a_cgbench_plan_is_held_to_its_spec_its_rows_and_its_threads() {
         site.submit(&plan, &[]).expect(code).says(message);
     }
 }
+
+#[test]
+fn a_preload_that_the_loader_ignores_fails_the_campaign() {
+    let site = Site::new();
+    site.fixed_stages(1000, 1000, "");
+    let mut plan = fixed_plan();
+    plan["stages"]["current"]["env"] = json!({"LD_PRELOAD": "{stage}/absent.so"});
+    site.submit(&plan, &[]).expect(4).says("ignored a library of LD_PRELOAD");
+}
+
+#[test]
+fn a_go_run_that_crashed_is_not_compared() {
+    let site = Site::new();
+    let sound = "BenchmarkA-2 \t 100\t 10 ns/op\n";
+    site.write("old.txt", sound);
+    for crash in ["BenchmarkB-2 \t--- FAIL: BenchmarkB-2\n", "panic: boom\n", "FAIL\tdemo\t0.1s\n"] {
+        site.write("new.txt", format!("{sound}{crash}"));
+        let arguments = ["compare", "--format", "go", "--baseline", "old.txt", "--current", "new.txt"];
+        site.controller(&arguments).expect(2).says("failed");
+    }
+}
