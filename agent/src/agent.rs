@@ -52,7 +52,8 @@ impl Agent {
         let unusable = || format!("cannot use {}; choose another `--state-dir`", state_dir.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&campaigns_folder).with_context(unusable)?;
         let mut registry = Registry::default();
-        let _lock = lock(&campaigns_folder)?;
+        // Keeps this agent from sweeping a folder that another has made but not yet claimed.
+        let _lock = store::lock(&campaigns_folder)?;
         check_format(state_dir)?;
         for entry in fs::read_dir(&campaigns_folder)? {
             let (id, folder) = entry.map(|entry| (entry.file_name().display().to_string(), entry.path()))?;
@@ -119,7 +120,7 @@ impl Agent {
         }
         let folder = self.campaigns_folder.join(&id);
         let begin = || {
-            let lock = lock(&self.campaigns_folder)?;
+            let lock = store::lock(&self.campaigns_folder)?;
             fs::create_dir(&folder)?;
             let claim = store::try_claim(&folder)?.ok_or(std::io::ErrorKind::AlreadyExists)?;
             drop(lock);
@@ -183,13 +184,6 @@ fn check_format(state_dir: &Path) -> Result<()> {
             bail!("{} has format {other}, and this agent reads format {STATE_FORMAT}; upgrade it", state_dir.display())
         }
     }
-}
-
-/// Keeps one agent from sweeping a folder that another has made but not yet claimed.
-fn lock(folder: &Path) -> std::io::Result<File> {
-    let file = File::open(folder)?;
-    file.lock()?;
-    Ok(file)
 }
 
 pub fn disk_error(error: std::io::Error) -> Status {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 use quartet_campaign::journal::Ending;
 use quartet_campaign::{names, text};
-use quartet_proto::tls::{Credentials, Files, Role};
+use quartet_proto::tls::{Credentials, Files, Role, keys_beside};
 use serde::Deserialize;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tonic::service::InterceptorLayer;
@@ -56,9 +56,9 @@ impl Args {
     fn with_config(self) -> Result<Self> {
         let Some(path) = &self.config else { return Ok(self) };
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let file: Self = toml::from_str(&text::decode(&bytes)).map_err(|mut error| {
-            let line = text::line_at(&text::decode(&bytes), error.span().unwrap_or_default().start);
-            error.set_input(None);
+        let content = text::decode(&bytes);
+        let file: Self = toml::from_str(&content).map_err(|error| {
+            let line = text::line_at(&content, error.span().unwrap_or_default().start);
             anyhow!("{}:{line}: {}", path.display(), names::with_suggestion(error.message()))
         })?;
         let beside = |name: Option<PathBuf>| Some(path.parent()?.join(name?));
@@ -124,9 +124,7 @@ pub async fn run(args: Args) -> Result<()> {
 /// What no worker may read. Keys that lie beside the agent's own are of the same fleet.
 fn secrets(state_dir: &Path, key: &Path) -> Result<Vec<PathBuf>> {
     let key = key.canonicalize()?;
-    let beside = key.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-    let keys = beside.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "key"));
-    Ok(keys.filter(|other| *other != key).chain([state_dir.to_owned(), key.clone()]).collect())
+    Ok(keys_beside(&key).filter(|other| *other != key).chain([state_dir.to_owned(), key.clone()]).collect())
 }
 
 struct Stop {

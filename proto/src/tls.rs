@@ -154,6 +154,12 @@ impl Credentials {
     }
 }
 
+/// The private keys in a file's folder. `controller pki` writes a fleet's keys side by side.
+pub fn keys_beside(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = file.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "key"))
+}
+
 const KEY_MISMATCH: &str = "cannot set up TLS; check that the key file is the one issued with the certificate";
 
 fn read(path: &Path) -> Result<Vec<u8>> {

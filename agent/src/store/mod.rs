@@ -87,8 +87,7 @@ impl Store {
 
     fn claim(&self, listings: Vec<Listing>) -> Result<Vec<Tree>, StoreError> {
         // Several `agent stdio` processes may share the store.
-        let lock = File::open(&self.folder)?;
-        lock.lock()?;
+        let _lock = lock(&self.folder)?;
         let trees =
             listings.into_iter().map(|listing| Tree::claim(&self.folder, listing)).collect::<io::Result<Vec<_>>>()?;
         let needed: u64 = trees.iter().filter(|tree| tree.is_new).map(|tree| tree.listing.disk_bytes()).sum();
@@ -167,6 +166,13 @@ impl Staging {
 /// The bytes of the missing files. Its reads already keep out of slots.
 pub trait Upload: Read {
     fn pass(&mut self) -> &mut Pass;
+}
+
+/// Waits for a folder's lock, and holds it for as long as the result lives.
+pub fn lock(folder: &Path) -> io::Result<File> {
+    let file = File::open(folder)?;
+    file.lock()?;
+    Ok(file)
 }
 
 /// Deletes a file or a folder, even one that a worker has made read-only.

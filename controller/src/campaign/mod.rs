@@ -16,7 +16,7 @@ pub use self::signals::{Interrupt, Signals};
 use crate::evidence::{Evidence, Lock};
 use crate::exit::{self, Exit, Inconclusive, OrFailed};
 use crate::fleet::drive::Start;
-use crate::fleet::{self, Fleet, Route};
+use crate::fleet::{self, Fleet};
 use crate::freeze::{Freezer, Ready, Source};
 
 /// The flags of every command that runs a campaign.
@@ -60,7 +60,7 @@ pub async fn submit_to(fleet: Fleet, source: &Source, args: &Args) -> exit::Resu
     let freezer = Freezer { source, fleet: &fleet, hosts: args.fleet.hosts.as_ref(), output: &folder, seed };
     let Ready { plan, hosts, spare_cpus } = freezer.freeze().await?;
     for (member, start) in &hosts {
-        if args.detach && !matches!(member.route, Route::Service(_)) {
+        if args.detach && !member.route.is_service() {
             let name = &member.name;
             return Err(anyhow!(
                 "cannot detach: the agent of {name} ends with this controller; only `agent serve` outlives it"

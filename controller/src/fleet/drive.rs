@@ -80,7 +80,7 @@ impl Collected {
 /// Returns once the host's journal has its ending, or once it is detached or out of reach.
 pub async fn drive(campaign: &Campaign<'_>, member: &Member, start: Start) -> Result<Option<Collected>> {
     let (mut recorder, audit) = Recorder::open(campaign.evidence, &member.name)?;
-    let is_service = matches!(member.route, Route::Service(_));
+    let is_service = member.route.is_service();
     let mut fail = |reason| recorder.end(Ending::Failed { reason }).map(|()| None);
     let (link, pinned) = match start {
         Start::Fresh(link, pinned) => (*link, Some(pinned)),
@@ -114,7 +114,7 @@ impl Driver<'_> {
                 Err(Setback::Call(status)) => status,
             };
             let reason = self.link.explain(&status).await;
-            let is_service = matches!(self.member.route, Route::Service(_));
+            let is_service = self.member.route.is_service();
             if !is_service || !Link::is_transient(&status) {
                 // The agent may still have evidence, which a later `attach` can fetch.
                 if is_service && self.recorder.is_accepted() && status.code() != Code::NotFound {
@@ -248,15 +248,14 @@ impl Driver<'_> {
                 Ok(None) => return Ok(Ok(())),
                 Err(error) => return Ok(Err(error)),
             };
-            let was_estimated = self.audit.pace().estimate().is_some();
             if let Err(error) = self.audit.take(&record.entry, &record.files) {
                 return Ok(Err(error));
             }
             self.recorder.store(&record).map_err(Setback::Disk)?;
-            if matches!(record.entry, Entry::Slot(_)) {
-                self.campaign.progress.slot_done();
-            }
-            if let Some(estimate) = self.audit.pace().estimate().filter(|_| !was_estimated) {
+            let Entry::Slot(ended) = &record.entry else { continue };
+            self.campaign.progress.slot_done();
+            let was_preflight = self.campaign.evidence.plan.slots[ended.slot].pair.is_none();
+            if was_preflight && let Some(estimate) = self.audit.pace().estimate() {
                 self.campaign.progress.estimated(estimate);
             }
         }

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 use quartet_campaign::names;
 use quartet_campaign::selector::Selector;
-use quartet_proto::tls::Files;
+use quartet_proto::tls::{Files, keys_beside};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tonic::transport::Endpoint;
 
@@ -59,6 +59,13 @@ pub enum Route {
     Launch(Vec<String>, PathBuf),
     Slurm(Rc<slurm::Node>),
     Service(Box<Endpoint>),
+}
+
+impl Route {
+    /// Whether the agent outlives this controller.
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Service(_))
+    }
 }
 
 impl Fleet {
@@ -105,9 +112,7 @@ impl Fleet {
     /// The fleet's private keys on this machine, which no payload may carry.
     pub fn keys(&self) -> Vec<PathBuf> {
         let Some(Files { ca, key, .. }) = &self.tls else { return Vec::new() };
-        let beside = [ca, key].into_iter().filter_map(|file| file.parent()?.read_dir().ok()).flatten().flatten();
-        let keys = beside.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "key"));
-        keys.chain([key.clone()]).collect()
+        keys_beside(ca).chain(keys_beside(key)).chain([key.clone()]).collect()
     }
 }
 
