@@ -60,12 +60,13 @@ impl Progress {
         self.bar.inc(1);
     }
 
-    pub fn update(&self, host: &str, slots: usize, time: Duration) {
+    /// `left` gives the host's slots and time.
+    pub fn update(&self, host: &str, left: impl FnOnce() -> (usize, Duration)) {
         if self.bar.is_hidden() {
             return;
         }
         let mut remaining = self.remaining.borrow_mut();
-        remaining.insert(host.to_owned(), (slots, time));
+        remaining.insert(host.to_owned(), left());
         let (slots, time) =
             remaining.values().fold((0, Duration::ZERO), |all, host| (all.0 + host.0, all.1.max(host.1)));
         self.bar.set_length(self.bar.position() + slots as u64);

@@ -83,6 +83,6 @@ fn mask(cpus: &[u32]) -> io::Result<CpuSet> {
     Ok(set)
 }
 
-fn list(set: &CpuSet) -> Vec<u32> {
+pub(crate) fn list(set: &CpuSet) -> Vec<u32> {
     (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).map(|cpu| cpu as u32).collect()
 }

@@ -32,19 +32,18 @@ fn set_policy(node: usize) -> io::Result<()> {
 
 /// The nodes that the calling thread is bound to, if it is. Container runtimes often forbid the call.
 pub fn bound_nodes() -> io::Result<Option<Vec<u32>>> {
-    let Policy { mode, mask } = Policy::current()?;
-    let nodes = (0..MAX_NODES).filter(|node| mask[node / WORD_BITS] >> (node % WORD_BITS) & 1 == 1);
-    Ok((mode == MPOL_BIND).then(|| nodes.map(|node| node as u32).collect()))
+    Ok(Policy::current()?.bound_nodes())
 }
 
 /// A thread's memory policy, whatever kind it is.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Policy {
     mode: c_int,
     mask: NodeMask,
 }
 
 impl Policy {
+    #[inline]
     pub fn current() -> io::Result<Self> {
         let (mut mode, mut mask) = (MPOL_DEFAULT, NodeMask::default());
         // SAFETY: the kernel writes one int, and `MAX_NODES` bits, which the mask has.
@@ -52,6 +51,11 @@ impl Policy {
             libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, &raw mut mask, MASK_BITS, 0usize, 0usize)
         })?;
         Ok(Self { mode, mask })
+    }
+
+    pub(crate) fn bound_nodes(&self) -> Option<Vec<u32>> {
+        let nodes = (0..MAX_NODES).filter(|node| self.mask[node / WORD_BITS] >> (node % WORD_BITS) & 1 == 1);
+        (self.mode == MPOL_BIND).then(|| nodes.map(|node| node as u32).collect())
     }
 
     /// Makes it the calling thread's.

@@ -15,6 +15,8 @@ use crate::{cgroup, clock, gpu, topology};
 const INSTRUMENT_REST: u64 = 50;
 /// `/proc/stat` counts in hundredths of a second on every architecture that Rust supports.
 const TICK_MS: u64 = 10;
+/// A tenth of that tick, so a new snapshot would seldom differ.
+const RECENT_NS: u64 = 1_000_000;
 
 pub struct Sensors {
     topology: Topology,
@@ -29,6 +31,7 @@ pub struct Sensors {
     gpus: Option<gpu::Monitor>,
     instruments: Instruments,
     instruments_due_ns: u64,
+    latest: Option<(Placement, Snapshot)>,
 }
 
 impl Sensors {
@@ -58,12 +61,26 @@ impl Sensors {
             gpus: gpu::Monitor::open(&topology.gpus),
             instruments: Instruments::default(),
             instruments_due_ns: 0,
+            latest: None,
             topology,
+        }
+    }
+
+    /// Lets a slot start from the snapshot that has only just ended the one before.
+    pub fn recent_snapshot(&mut self, placement: &Placement) -> Snapshot {
+        match self.latest.take() {
+            Some((of, latest)) if of == *placement && clock::monotonic_ns() - latest.monotonic_ns < RECENT_NS => latest,
+            _ => self.read(placement),
         }
     }
 
     /// The machine as it bears on a worker with this placement.
     pub fn snapshot(&mut self, placement: &Placement) -> Snapshot {
+        let snapshot = self.read(placement);
+        self.latest.insert((placement.clone(), snapshot)).1.clone()
+    }
+
+    fn read(&mut self, placement: &Placement) -> Snapshot {
         let started_ns = clock::monotonic_ns();
         if started_ns >= self.instruments_due_ns {
             self.instruments = self.read_instruments(started_ns);

@@ -143,7 +143,7 @@ impl<'a> Runner<'a> {
         self.record(&Entry::Started(Box::new(started)), [])?;
         payloads.check_quickly(&mut self.agent.machine.between_slots())?;
         identify::check(&job.pinned)?;
-        self.hand_over(0);
+        self.hand_over(0)?;
         for slot in &job.slots {
             if self.campaign.state().finished_groups.contains(&slot.group) {
                 continue;
@@ -152,7 +152,7 @@ impl<'a> Runner<'a> {
             self.run_slot(slot)
                 .and_then(|()| payloads.check_quickly(&mut self.agent.machine.between_slots()))
                 .with_context(|| format!("slot {}", slot.index))?;
-            self.hand_over(1);
+            self.hand_over(1)?;
         }
         payloads.check_stamps().and_then(|()| identify::check(&job.pinned))
     }
@@ -161,7 +161,7 @@ impl<'a> Runner<'a> {
         let _quiet = self.agent.machine.quiet()?;
         let last = slot.launches.last().context("the slot is empty")?;
         let placement = &self.order.placements[*last as usize];
-        let before = self.sensors.snapshot(placement);
+        let before = self.sensors.recent_snapshot(placement);
         let launched = self.launch_all(slot);
         let after = self.sensors.snapshot(placement);
         launched?;
@@ -230,17 +230,18 @@ impl<'a> Runner<'a> {
     }
 
     /// Lets the controller fetch what is new before the next slot starts, and hear from it which groups are done.
-    fn hand_over(&self, slots: u32) {
+    fn hand_over(&mut self, slots: u32) -> Result<()> {
         self.campaign.publish(|state| {
             state.published = self.journal.length;
             state.slots_done += slots;
         });
+        self.workspace.tidy().map_err(stored)?;
         loop {
             let before = self.campaign.state().acknowledged;
             let settled = |state: &crate::campaign::State| !state.followed || state.acknowledged >= state.published;
             let mut state = self.campaign.wait(PATIENCE, settled);
             if settled(&state) {
-                return;
+                return Ok(());
             } else if state.acknowledged == before {
                 state.followed = false;
             }

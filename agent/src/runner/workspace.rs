@@ -29,12 +29,21 @@ struct Seat {
     work: PathBuf,
     output: PathBuf,
     scratch: PathBuf,
+    is_used: bool,
+    /// Whether the last launch left its working folder for the next.
     is_prepared: bool,
 }
 
 impl Seat {
     fn folders(&self) -> [&PathBuf; 3] {
         [&self.work, &self.output, &self.scratch]
+    }
+
+    fn tidy(&mut self) -> io::Result<()> {
+        if !std::mem::take(&mut self.is_used) {
+            return Ok(());
+        }
+        self.folders().into_iter().skip(self.is_prepared.into()).try_for_each(|folder| empty(folder))
     }
 }
 
@@ -45,6 +54,7 @@ impl<'a> Workspace<'a> {
             work: seat.join("work"),
             output: seat.join("output"),
             scratch: seat.join("scratch"),
+            is_used: false,
             is_prepared: false,
         });
         let workspace = Self { order, seats, caches: root.join("cache") };
@@ -63,12 +73,15 @@ impl<'a> Workspace<'a> {
         own.chain(self.order.payloads.trees.iter().map(Tree::root)).collect()
     }
 
+    /// Does ahead of time what the next launch would have to.
+    pub fn tidy(&mut self) -> io::Result<()> {
+        self.seats.iter_mut().try_for_each(Seat::tidy)
+    }
+
     pub fn prepare(&mut self, seat: usize, command: u32) -> io::Result<Launch> {
-        let Seat { work, output, scratch, is_prepared } = &mut self.seats[seat];
-        if !std::mem::replace(is_prepared, self.order.job.commands[command as usize].prepares) {
-            empty(work)?;
-        }
-        empty(output).and(empty(scratch))?;
+        let taken = &mut self.seats[seat];
+        taken.tidy()?;
+        (taken.is_used, taken.is_prepared) = (true, self.order.job.commands[command as usize].prepares);
         Ok(self.launch(seat, command))
     }
 

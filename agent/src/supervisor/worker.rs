@@ -196,6 +196,8 @@ impl Stream {
     }
 
     /// Moves one chunk to the log, and says whether more may be waiting.
+    // Inlined, its buffer would cost every launch a fault for each of its pages.
+    #[inline(never)]
     pub fn pump(&mut self) -> io::Result<bool> {
         let mut buffer = [0; CHUNK];
         let bytes = self.pipe.read(&mut buffer)?;

@@ -138,7 +138,7 @@ impl Driver<'_> {
         let ending = self.blame_slurm(ending).await;
         self.audit.take(&Entry::Ended(ending.clone()), &Default::default())?;
         self.recorder.end(ending)?;
-        self.campaign.progress.update(&self.member.name, 0, Duration::ZERO);
+        self.campaign.progress.update(&self.member.name, || (0, Duration::ZERO));
         Ok(true)
     }
 
@@ -208,8 +208,7 @@ impl Driver<'_> {
         let mut cancelled = self.campaign.cancelled.clone();
         loop {
             self.last_contact = Instant::now();
-            let (slots, time) = self.audit.pace().remaining();
-            self.campaign.progress.update(&self.member.name, slots, time);
+            self.campaign.progress.update(&self.member.name, || self.audit.pace().remaining());
             let reply = tokio::select! {
                 reply = replies.message() => reply?.and_then(|reply| reply.part),
                 Ok(()) = cancelled.changed() => {

@@ -5,12 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::fs::OpenOptions;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::OnceLock;
 
 use libc::{c_char, c_int, c_void};
+use rustix::fs::{Mode, OFlags};
 
 /// The address and length of some whole pages.
 type Pages = (usize, usize);
@@ -35,8 +35,9 @@ impl Exec {
     }
 
     /// Writes the monotonic time to `notebook` as a native `u64` of nanoseconds. Returns only if `execve` fails.
+    #[inline]
     pub fn run(&self, notebook: RawFd) -> io::Error {
-        let peak = OpenOptions::new().write(true).open("/proc/self/clear_refs");
+        let peak = rustix::fs::open(c"/proc/self/clear_refs", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
         let peak = peak.as_ref().map_or(-1, AsRawFd::as_raw_fd);
         let (path, argv, env) = (self.path.pointers[0], self.argv.pointers.as_ptr(), self.env.pointers.as_ptr());
         // SAFETY: the pages are read-only mappings of files, and each list is a terminated one of terminated strings.

@@ -43,9 +43,15 @@ impl Reaper {
             return Err(io::Error::other("workers must be forked from a process with one thread"));
         }
         process::set_child_subreaper(Some(process::getpid()))?;
-        let watched = block_only(&WATCHED)?;
-        // SAFETY: installs no handler. An inherited "ignore" would make the kernel discard exit statuses.
-        unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
+        let watched = set_of(&WATCHED);
+        for signal in WATCHED.into_iter().chain([SIGPIPE]) {
+            // SAFETY: the set is live, and no handler is installed. Workers would inherit an "ignore", and on SIGCHLD
+            // it would make the kernel discard exit statuses.
+            unsafe {
+                checked(libc::sigprocmask(libc::SIG_BLOCK, &set_of(&[signal]), null_mut()))?;
+                libc::signal(signal, libc::SIG_DFL);
+            }
+        }
         // SAFETY: the set is initialised, and the new descriptor has no other owner.
         let signals = unsafe {
             File::from_raw_fd(checked(libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?)
@@ -108,22 +114,22 @@ impl AsFd for Reaper {
 }
 
 /// Gives a forked child the signal handling of a program started from a terminal.
-pub(super) fn restore_signals() -> io::Result<()> {
-    for signal in WATCHED.into_iter().chain([SIGPIPE]) {
-        // SAFETY: installs no handler.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
-    }
-    block_only(&[]).map(drop)
+#[inline]
+pub(super) fn unblock_signals() -> io::Result<()> {
+    let (none, old) = (0u64, null_mut::<u64>());
+    // SAFETY: the kernel reads one set of that size.
+    checked(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const none, old, 8usize) })
+        .map(drop)
 }
 
-fn block_only(signals: &[c_int]) -> io::Result<libc::sigset_t> {
+fn set_of(signals: &[c_int]) -> libc::sigset_t {
     // SAFETY: on Linux all zeroes is the empty set, and each call is given a live set.
     unsafe {
         let mut set = zeroed();
         for &signal in signals {
             libc::sigaddset(&mut set, signal);
         }
-        checked(libc::sigprocmask(libc::SIG_SETMASK, &set, null_mut())).map(|_| set)
+        set
     }
 }
 
@@ -148,16 +154,7 @@ fn children() -> Vec<Pid> {
     root.entries("proc", "").into_iter().filter_map(child).collect()
 }
 
-pub(super) fn own_usage() -> Usage {
-    // SAFETY: `rusage` is plain integers, and the pointer is to a live one.
-    convert(&unsafe {
-        let mut usage = zeroed();
-        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
-        usage
-    })
-}
-
-fn convert(usage: &libc::rusage) -> Usage {
+pub(super) fn convert(usage: &libc::rusage) -> Usage {
     let nanoseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
     Usage {
         user_ns: nanoseconds(usage.ru_utime),

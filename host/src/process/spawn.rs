@@ -1,21 +1,22 @@
 //! Forks a worker, places it, and executes its program.
 //!
 //! It is a real fork: under `posix_spawn` the worker's peak memory would start from the parent's. The child reads the
-//! clock itself just before `exec`, so neither the fork nor the placing is timed.
+//! clock itself just before `exec`, so neither the fork nor the placing is timed. It takes a page fault for each
+//! stretch of code that it runs, so whatever can be made ready before the fork is.
 #![allow(unsafe_code)]
 
-use std::ffi::OsString;
+use std::ffi::{CStr, CString, OsString};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use quartet_campaign::process::{Observed, Usage};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Pid, Signal};
 
 use super::exec::Exec;
+use super::notebook::{self, Started};
 use super::{Reaper, program, reaper};
 use crate::cgroup::Cgroup;
 use crate::sandbox::Rules;
@@ -43,18 +44,6 @@ pub struct Child {
     notes: File,
 }
 
-/// What a worker saw of itself just before `exec`.
-pub struct Started {
-    pub observed: Observed,
-    /// What it had used by then, which is not the program's doing.
-    pub usage: Usage,
-    pub monotonic_ns: u64,
-}
-
-/// The first thing that a child writes to its notebook, a pipe that closes on `exec`. Then come the time, and the error
-/// if `exec` fails, as native integers. Nobody reads them until the child has ended.
-type Prepared = Result<(Observed, Usage), String>;
-
 impl Spawn<'_> {
     /// The reaper vouches that this process has one thread, so the child may do more than a signal handler may.
     pub fn start(&self, _: &Reaper) -> io::Result<Child> {
@@ -64,29 +53,26 @@ impl Spawn<'_> {
             self.argv.iter().map(|word| word.as_bytes().to_vec()),
             self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=')),
         )?;
+        let cwd = CString::new(self.cwd.as_os_str().as_bytes())?;
         let (notes, notebook) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let notebook = File::from(self.out_of_the_way(&notebook)?);
+        let copies = self.descriptors.iter().map(|fd| self.out_of_the_way(fd)).collect::<io::Result<Vec<_>>>()?;
         let parent = process::getpid();
 
         let (forked, in_cgroup) = fork(self.cgroup)?;
         if let Some(pid) = Pid::from_raw(forked) {
             return Ok(Child { pid, program, notes: notes.into() });
         }
-        let prepared: Prepared = match self.prepare(parent, in_cgroup) {
-            Ok(observed) => Ok((observed, reaper::own_usage())),
-            Err(error) => Err(error.to_string()),
-        };
-        let noted = postcard::to_stdvec(&prepared).is_ok_and(|note| (&notebook).write_all(&note).is_ok());
-        if noted && prepared.is_ok() {
-            let errno = exec.run(notebook.as_raw_fd()).raw_os_error().unwrap_or_default();
-            (&notebook).write_all(&errno.to_ne_bytes()).ok();
+        match self.prepare(parent, in_cgroup, &cwd, &copies).and_then(|()| notebook::write_readings(&notebook)) {
+            Ok(()) => notebook::write_exec_error(&notebook, &exec.run(notebook.as_raw_fd())),
+            Err(reason) => notebook::write_refusal(&notebook, &reason),
         }
         // SAFETY: ends the child without running the destructors of the parent's values.
         unsafe { libc::_exit(127) }
     }
 
     /// Runs in the child.
-    fn prepare(&self, parent: Pid, in_cgroup: bool) -> io::Result<Observed> {
+    fn prepare(&self, parent: Pid, in_cgroup: bool, cwd: &CStr, descriptors: &[OwnedFd]) -> io::Result<()> {
         process::setpgid(None, None)?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if process::getppid() != Some(parent) {
@@ -95,29 +81,21 @@ impl Spawn<'_> {
         self.cgroup.filter(|_| !in_cgroup).map(Cgroup::enter).transpose()?;
         if self.pinned { affinity::pin(self.cpus) } else { affinity::offer(self.cpus) }?;
         self.numa_node.map(memory::bind).transpose()?;
-        std::env::set_current_dir(self.cwd)
+        process::chdir(cwd)
             .map_err(|error| io::Error::other(format!("cannot work in {}: {error}", self.cwd.display())))?;
         self.sandbox.map(Rules::enforce).transpose()?;
-        self.arrange_descriptors()?;
-        reaper::restore_signals()?;
-        let memory_nodes = memory::bound_nodes().unwrap_or_default();
-        Ok(Observed { cpus: affinity::current()?, memory_nodes, ..Observed::default() })
+        for (number, copy) in (0..).zip(descriptors) {
+            // SAFETY: the child never again uses a value that owned the descriptor which this replaces.
+            checked(unsafe { libc::dup2(copy.as_raw_fd(), number) })?;
+        }
+        // SAFETY: only sets a flag. It covers what the agent itself inherited, on kernels from 5.11.
+        unsafe { libc::syscall(libc::SYS_close_range, descriptors.len(), u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        reaper::unblock_signals()
     }
 
     /// A copy of a descriptor, above the numbers that the worker's will take.
     fn out_of_the_way(&self, descriptor: impl AsFd) -> io::Result<OwnedFd> {
         Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, self.descriptors.len() as RawFd)?)
-    }
-
-    fn arrange_descriptors(&self) -> io::Result<()> {
-        let copies = self.descriptors.iter().map(|fd| self.out_of_the_way(fd)).collect::<io::Result<Vec<_>>>()?;
-        for (number, copy) in (0..).zip(&copies) {
-            // SAFETY: the child never again uses a value that owned the descriptor which this replaces.
-            checked(unsafe { libc::dup2(copy.as_raw_fd(), number) })?;
-        }
-        // SAFETY: only sets a flag. It covers what the agent itself inherited, on kernels from 5.11.
-        unsafe { libc::syscall(libc::SYS_close_range, copies.len(), u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        Ok(())
     }
 }
 
@@ -142,16 +120,8 @@ impl Child {
     }
 
     /// How the start went, or why there was none. Call it once the worker has ended. `None`: it was killed first.
-    pub fn started(mut self) -> Result<Option<Started>, String> {
-        let mut bytes = Vec::new();
-        self.notes.read_to_end(&mut bytes).ok();
-        let Ok((prepared, rest)) = postcard::take_from_bytes::<Prepared>(&bytes) else { return Ok(None) };
-        let (observed, usage) = prepared?;
-        let Some((&time, rest)) = rest.split_first_chunk() else { return Ok(None) };
-        match rest.first_chunk() {
-            Some(&errno) => Err(program::explain(&self.program, i32::from_ne_bytes(errno))),
-            None => Ok(Some(Started { observed, usage, monotonic_ns: u64::from_ne_bytes(time) })),
-        }
+    pub fn started(self) -> Result<Option<Started>, String> {
+        notebook::read(self.notes, &self.program)
     }
 }
 
@@ -169,6 +139,7 @@ fn fork(cgroup: Option<&Cgroup>) -> io::Result<(i32, bool)> {
             return Ok((forked as i32, true));
         }
     }
-    // SAFETY: the process has one thread, so the child inherits no held lock.
-    Ok((checked(unsafe { libc::fork() })?, false))
+    // SAFETY: the process has one thread, so the child inherits no held lock and needs none of libc's fork handlers.
+    let forked = unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD as usize, 0usize, 0usize, 0usize, 0usize) };
+    Ok((checked(forked)? as i32, false))
 }
