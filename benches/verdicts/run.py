@@ -29,8 +29,10 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 LIMIT = 1.05
 PASS = "supported_no_material_regression"
-# One process of any contender times about this many rounds, of about a millisecond each.
-ROUNDS, CALLS = 15, 2
+# One process of any contender makes about this many calls, timed or not, of about a millisecond each.
+WARMUPS, ROUNDS = 3, 15
+# Every contender's workers are pinned to it.
+CPU = max(os.sched_getaffinity(0))
 
 Record = dict[str, Any]
 
@@ -44,7 +46,7 @@ class Trial:
     folder: Path
     builds: tuple[tuple[int, int], tuple[int, int]]
 
-    def run(self, *command: object, **env: object) -> str:
+    def run(self, *command: object, pinned: bool = False, **env: object) -> str:
         done = subprocess.run(
             list(map(str, command)),
             cwd=self.folder,
@@ -52,6 +54,7 @@ class Trial:
             capture_output=True,
             text=True,
             check=False,
+            preexec_fn=partial(os.sched_setaffinity, 0, [CPU]) if pinned else None,
         )
         if done.returncode not in (0, 1, 3):
             raise SystemExit(done.stdout + done.stderr)
@@ -71,7 +74,7 @@ class Trial:
             "schema_version": 1,
             "schedule": schedule,
             "stages": {name: {"package_root": str(self.stage)} for name in sides},
-            "configurations": [{"name": "sweep", "command": command, "format": "artifact"}],
+            "configurations": [{"name": "sweep", "command": command, "format": "artifact", "affinity": [CPU]}],
             "window_pause_seconds": 0,
         }
         (self.folder / "plan.json").write_text(json.dumps(plan | settings))
@@ -80,12 +83,13 @@ class Trial:
 
 
 def paired(trial: Trial) -> str:
-    turns = {"warmup_pairs": 3, "pairs": ROUNDS, "target_ms": 1}
+    """Each turn of one call has, on average, one untimed call before it."""
+    turns = {"warmup_pairs": 1, "pairs": (WARMUPS + ROUNDS) // 2 - 1, "max_calls": 1}
     return str(trial.submit("paired", "turns", turns=turns)["verdict"])
 
 
 def serial(schedule: str, trial: Trial) -> str:
-    return str(trial.submit(schedule, "rounds", "{output}", ROUNDS, CALLS)["verdict"])
+    return str(trial.submit(schedule, "rounds", "{output}", WARMUPS, ROUNDS, 1)["verdict"])
 
 
 def bootstrap(processes: int, trial: Trial) -> str:
@@ -93,7 +97,7 @@ def bootstrap(processes: int, trial: Trial) -> str:
     files: tuple[list[str], list[str]] = ([], [])
     for index, side in enumerate([0, 1, 1, 0, 1, 0, 0, 1] * (processes // 4)):
         files[side].append(f"{index}.json")
-        trial.run(*trial.argv(side, "rounds", files[side][-1], ROUNDS, CALLS))
+        trial.run(*trial.argv(side, "rounds", files[side][-1], WARMUPS, ROUNDS, 1), pinned=True)
     sides = ["--baseline", *files[0], "--current", *files[1]]
     report = trial.run(trial.controller, "compare", "--format", "json", *sides)
     return str(json.loads(report)["cases"][0]["verdict"])
@@ -101,19 +105,19 @@ def bootstrap(processes: int, trial: Trial) -> str:
 
 def hyperfine(runs: int, trial: Trial) -> str:
     """It gives no verdict, so the ratio of its medians is held to the budget."""
-    commands = [" ".join(trial.argv(side, "exit", ROUNDS * CALLS)) for side in (0, 1)]
-    trial.run("hyperfine", "-N", "--runs", runs, "--export-json", "h.json", *commands)
+    commands = [" ".join(trial.argv(side, "exit", WARMUPS + ROUNDS)) for side in (0, 1)]
+    trial.run("hyperfine", "-N", "--runs", runs, "--export-json", "h.json", *commands, pinned=True)
     baseline, current = (each["median"] for each in trial.read("h.json")["results"])
     return "regression" if current / baseline > LIMIT else PASS
 
 
 def pyperf(processes: int, trial: Trial) -> str:
     """A regression is what `compare_to --min-speed 5` shows as slower."""
-    flags = ["-p", processes, "-n", ROUNDS, "-w", 3, "-l", CALLS, "--copy-env", "-q"]
+    flags = ["-p", processes, "-n", ROUNDS, "-w", WARMUPS, "-l", 1, "--copy-env", "-q"]
     for side, (kib, sweeps) in enumerate(trial.builds):
         script = [sys.executable, HERE / "under_pyperf.py", "-o", f"{side}.json"]
         library = trial.stage / "worker.so"
-        trial.run(*script, *flags, WORKER=library, KIB=kib, SWEEPS=sweeps)
+        trial.run(*script, *flags, pinned=True, WORKER=library, KIB=kib, SWEEPS=sweeps)
     compare = ["compare_to", "0.json", "1.json", "-G", "--min-speed", 5]
     shown = trial.run(sys.executable, "-m", "pyperf", *compare)
     return "regression" if "Slower" in shown else PASS
@@ -123,10 +127,9 @@ CONTENDERS: dict[str, Callable[[Trial], str]] = {
     "`paired`": paired,
     "`sequential`": partial(serial, "sequential"),
     "`balanced`": partial(serial, "balanced"),
-    "Its bootstrap, 24 processes a side": partial(bootstrap, 24),
-    "hyperfine, 10 runs a side": partial(hyperfine, 10),
+    "Its bootstrap, 32 processes a side": partial(bootstrap, 32),
     "hyperfine, 32 runs a side": partial(hyperfine, 32),
-    "pyperf, 6 processes a side": partial(pyperf, 6),
+    "pyperf, 7 processes a side": partial(pyperf, 7),
 }
 
 
@@ -140,16 +143,20 @@ def neighbour() -> None:
         time.sleep(random.expovariate(1 / 0.2))
 
 
+# KiB and sweeps. The neighbour pushes the larger footprint out of the shared cache, and seldom the smaller.
+WORKLOADS = [(4096, 20), (14336, 10)]
+RACES = [(name, slower, work) for work in WORKLOADS for slower in (False, True) for name in CONTENDERS]
+
+
 def race(index: int, make: Callable[..., Trial]) -> Record:
-    name = list(CONTENDERS)[index % len(CONTENDERS)]
-    slower = index // len(CONTENDERS) % 2 == 1
-    trial = make(((4096, 10), (4096, 11 if slower else 10)))
+    name, slower, (kib, sweeps) = RACES[index % len(RACES)]
+    trial = make(((kib, sweeps), (kib, sweeps * 11 // 10 if slower else sweeps)))
     start = time.monotonic()
     verdict = CONTENDERS[name](trial)
     right = "regression" if slower else PASS
     outcome = {right: "right", "inconclusive": "undecided"}.get(verdict, "wrong")
     seconds = time.monotonic() - start
-    return {"row": name, "slower": slower, "outcome": outcome, "seconds": seconds}
+    return {"row": f"{kib // 1024} MiB | {name}", "slower": slower, "outcome": outcome, "seconds": seconds}
 
 
 def race_cells(records: list[Record]) -> list[str]:
@@ -162,47 +169,49 @@ def race_cells(records: list[Record]) -> list[str]:
     return [tally(False), tally(True), f"{right:.0%}", f"{seconds:.2f} s"]
 
 
-FOOTPRINTS = [(768, 1536), (8192, 16384), (16384, 24576)]
+# Each build's KiB and sweeps, chosen to take about as long as the other's: only there can a shift move a verdict.
+FOOTPRINTS = [
+    ((768, 4), (1536, 1)),
+    ((8192, 2), (16384, 1)),
+    ((16384, 2), (24576, 1)),
+    ((512, 150), (24576, 1)),
+    ((24576, 4), (65536, 1)),
+]
 
 
 def shift(index: int, make: Callable[..., Trial]) -> Record:
-    small, large = FOOTPRINTS[index % len(FOOTPRINTS)]
-    turns = {"warmup_pairs": 2, "pairs": 5}
+    builds = FOOTPRINTS[index % len(FOOTPRINTS)]
 
-    def ratio(schedule: str, *arguments: object, **settings: object) -> float:
-        report = make(((small, 1), (large, 1))).submit(schedule, *arguments, **settings)
-        return float(report["cases"][0]["ratio"])
+    def row(schedule: str, *arguments: object, **settings: object) -> Any:
+        # So wide a budget stops both schedules at their first look.
+        return make(builds).submit(schedule, *arguments, budget=0.9, **settings)["cases"][0]
 
-    return {
-        "row": f"{small / 1024:g} against {large / 1024:g} MiB",
-        "alone": ratio("sequential", "rounds", "{output}", 5, 10),
-        "turns": ratio("paired", "turns", turns=turns),
-        "one call": ratio("paired", "turns", turns=turns | {"max_calls": 1}),
-    }
+    turns = row("paired", "turns", turns={"warmup_pairs": 2, "pairs": 6})
+    calls = min(1000, math.ceil(1e7 / turns["current"]["median_ns_per_call"]))
+    alone = row("sequential", "rounds", "{output}", 4, 5, calls)
+    name = " against ".join(f"{kib / 1024:g}" for kib, _ in builds)
+    return {"row": f"{name} MiB", "alone": alone["ratio"], "turns": turns["ratio"]}
 
 
 def shift_cells(records: list[Record]) -> list[str]:
-    def moved(mode: str) -> str:
-        logs = [math.log(each[mode] / each["alone"]) for each in records]
-        error = statistics.stdev(logs) / len(logs) ** 0.5 if logs[1:] else math.inf
-        return f"{math.expm1(statistics.mean(logs)):+.1%} ± {2 * error:.1%}"
-
+    logs = [math.log(each["turns"] / each["alone"]) for each in records]
+    error = statistics.stdev(logs) / len(logs) ** 0.5 if logs[1:] else math.inf
     alone = statistics.geometric_mean(each["alone"] for each in records)
-    return [f"{alone:.2f}", moved("turns"), moved("one call")]
+    return [f"{alone:.2f}", f"{math.expm1(statistics.mean(logs)):+.1%} ± {2 * error:.1%}"]
 
 
 STUDIES = {
     "race": (
         race,
         race_cells,
-        2 * len(CONTENDERS),
-        "Contender | Identical | 10% slower | Right | Host time",
+        len(RACES),
+        "Footprint | Contender | Identical | 10% slower | Right | Host time",
     ),
     "shift": (
         shift,
         shift_cells,
         len(FOOTPRINTS),
-        "Footprints | Ratio alone | Shift with 10 ms turns | With one call a turn",
+        "Footprints | Ratio alone | Shift",
     ),
 }
 

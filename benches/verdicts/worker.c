@@ -1,7 +1,7 @@
 /* A memory-bound benchmark that every contender can time. One call sweeps KIB kibibytes SWEEPS times.
  *
  *   worker KIB SWEEPS turns          takes turns
- *   worker KIB SWEEPS rounds FILE ROUNDS CALLS    writes an artifact
+ *   worker KIB SWEEPS rounds FILE WARMUPS ROUNDS CALLS    writes an artifact
  *   worker KIB SWEEPS exit CALLS     is timed from outside
  */
 #include <stdio.h>
@@ -38,11 +38,11 @@ static void take_turns(void) {
     for (long calls; fscanf(requests, "%ld", &calls) == 1;) fprintf(replies, "%ld\n", time_calls(calls));
 }
 
-static void write_rounds(const char *path, long rounds, long calls) {
+static void write_rounds(const char *path, long warmups, long rounds, long calls) {
     FILE *file = fopen(path, "w");
     fprintf(file, "{\"schema_version\": 1, \"cases\": [{\"case\": {\"name\": \"sweep\"}, ");
     fprintf(file, "\"sampling\": {\"repetitions\": %ld}, \"results\": [{\"name\": \"main\", \"round_elapsed_ns\": [", calls);
-    time_calls(3 * calls);
+    time_calls(warmups * calls);
     for (long round = 0; round < rounds; round++) fprintf(file, "%s%ld", round ? ", " : "", time_calls(calls));
     fputs("]}]}]}\n", file);
     fclose(file);
@@ -51,7 +51,7 @@ static void write_rounds(const char *path, long rounds, long calls) {
 int main(int argc, char **argv) {
     if (argc < 4) return 2;
     prepare(atol(argv[1]), atol(argv[2]));
-    if (!strcmp(argv[3], "rounds")) write_rounds(argv[4], atol(argv[5]), atol(argv[6]));
+    if (!strcmp(argv[3], "rounds")) write_rounds(argv[4], atol(argv[5]), atol(argv[6]), atol(argv[7]));
     else if (!strcmp(argv[3], "exit")) time_calls(atol(argv[4]));
     else take_turns();
     return 0;

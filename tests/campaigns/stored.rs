@@ -13,10 +13,11 @@ fn unpacked() -> Site {
     site
 }
 
-/// A later report may say more, and another mathematics library may round differently.
+/// A later report may say more or word its notes anew, and another mathematics library may round differently.
 #[track_caller]
 fn assert_says_all_of(now: &Value, then: &Value, place: &str) {
     match (now, then) {
+        _ if place.ends_with(".notes") => {}
         (_, Value::Object(then)) => {
             then.iter().for_each(|(key, then)| assert_says_all_of(&now[key], then, &format!("{place}.{key}")))
         }

@@ -34,7 +34,7 @@ fn turns_alternate_with_one_common_batch() {
     assert_eq!(turns, Some(Turns { calls: 5, first_ns: vec![5_000_000; 2], second_ns: vec![10_000_000; 2] }));
     assert_eq!(finished.map(|finished| text(&finished.stdout)), ["A done", "B done"]);
     let order = std::fs::read_to_string(folder.path().join("order")).unwrap().replace('\n', " ");
-    assert_eq!(order, "A B A1 A1 B1 B1 A1 A5 B1 B5 B1 B5 A1 A5 ");
+    assert_eq!(order, "A B A2 A1 B2 B1 A10 A5 B10 B5 B5 A10 A5 ");
 }
 
 /// How a polite worker and then `second` end.

@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn run(context: &Context, launches: &[Launch; 2], rule: &TurnRule) -> io::Result<(Vec<Ended>, Option<Turns>)> {
     let workers = launches.each_ref().map(Worker::new);
-    let mut pair = Pair { context, workers, lines: [Line::new()?, Line::new()?] };
+    let mut pair = Pair { context, workers, lines: [Line::new()?, Line::new()?], last: None };
     let played = pair.play(rule);
     let ended = watch::finish(context, pair.workers)?;
     match played {
@@ -72,6 +72,14 @@ struct Pair<'a> {
     context: &'a Context,
     workers: [Worker<'a>; 2],
     lines: [Line; 2],
+    /// Who had the last turn, and so holds the caches.
+    last: Option<usize>,
+}
+
+/// The untimed calls that win the caches back before a turn of `calls`. One is not enough: a cache that resists being
+/// flushed by a scan takes a footprint in only over a dozen passes.
+fn lead_in(calls: u32) -> u32 {
+    (calls / 4).max(16).min(calls.saturating_mul(2))
 }
 
 impl Pair<'_> {
@@ -106,8 +114,9 @@ impl Pair<'_> {
     fn pair_of_turns(&mut self, index: u32, calls: u32) -> Result<[u64; 2], Stop> {
         let mut elapsed = [0; 2];
         for side in if index.is_multiple_of(2) { [0, 1] } else { [1, 0] } {
-            // The other worker has just had the caches; this call wins them back.
-            self.request(side, 1)?;
+            if self.last.replace(side) != Some(side) {
+                self.request(side, lead_in(calls))?;
+            }
             elapsed[side] = self.request(side, calls)?;
         }
         Ok(elapsed)

@@ -6,7 +6,7 @@ use crate::samples::Direction;
 use crate::statistics::sequential::LOOK_TAIL;
 use crate::statistics::student::critical_value;
 use crate::statistics::{Rule, Schedule};
-use crate::study::{Mode, Study};
+use crate::study::Study;
 
 /// The study's own notes, and the limits of the method that apply to these rows.
 pub(super) fn notes(study: &Study, rows: &[Row]) -> Vec<String> {
@@ -20,10 +20,6 @@ pub(super) fn notes(study: &Study, rows: &[Row]) -> Vec<String> {
         (
             study.rule.schedule != Schedule::Balanced && any(&stopped_early),
             "A row stops as soon as its verdict is clear, which slightly biases its estimate.",
-        ),
-        (
-            study.rule.schedule == Schedule::Paired && study.mode == Mode::Comparison,
-            "Workers that take turns share the caches. If the builds differ in footprint, confirm with `sequential`.",
         ),
         (
             any(&|row| row.direction == Direction::HigherIsBetter),
