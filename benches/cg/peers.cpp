@@ -148,9 +148,23 @@ Solve triangle(const Problem& a) {
     };
 }
 
+// The floor for a small one: only the n² multiply-adds of `maxiter` products, on registers.
+Solve multiply_adds(const Problem& a) {
+    using namespace Eigen::internal;
+    using Packet = packet_traits<double>::type;
+    constexpr int chains = 12, width = chains * packet_traits<double>::size;
+    return [&a] {
+        Packet sums[chains], factor = pset1<Packet>(a.values[1]);
+        for (int i = 0; i < chains; ++i) sums[i] = pset1<Packet>(a.b[i]);
+        for (long left = long{a.n} * a.n * a.maxiter; left > 0; left -= width)
+            for (Packet& sum : sums) sum = pmadd(sum, factor, factor);
+        for (const Packet& sum : sums) a.x[0] += predux(sum);
+    };
+}
+
 // In the order of COMPILED in peers.py.
 Solve (*const recipes[])(const Problem&) = {
-    openblas, mkl<true>, mkl<false>, eigen<Eigen::Lower | Eigen::Upper>, eigen<Eigen::Lower>, triangle};
+    openblas, mkl<true>, mkl<false>, eigen<Eigen::Lower | Eigen::Upper>, eigen<Eigen::Lower>, triangle, multiply_adds};
 
 }  // namespace
 

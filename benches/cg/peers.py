@@ -22,7 +22,7 @@ Timer = Callable[[int], int]
 
 HERE = pathlib.Path(__file__).resolve().parent
 TARGET = HERE.parents[1] / "target"
-COMPILED = ["C on OpenBLAS", "C on MKL", "C on MKL, no analysis", "Eigen", "Eigen, one triangle", "triangle"]
+COMPILED = ["C on OpenBLAS", "C on MKL", "C on MKL, no analysis", "Eigen", "Eigen, one triangle", "triangle", "fma"]
 
 
 class Problem(ctypes.Structure):
@@ -95,17 +95,17 @@ def interpreted(case: Case, solve: Callable[[], Array]) -> Timer:
 
 def scipy_cg(case: Case) -> Timer:
     """SciPy's solver. A dense product goes to `dsymv`, which is faster than NumPy's own."""
-    shape, weights, operator = (case.matrix.shape, 1 / case.matrix.diagonal(), case.matrix)
-    if case.dense:
-        symv = functools.partial(scipy.linalg.blas.dsymv, 1.0, np.asfortranarray(case.matrix))
-        operator = scipy.sparse.linalg.LinearOperator(shape, symv, dtype=float)
-    jacobi = (
-        scipy.sparse.linalg.LinearOperator(shape, functools.partial(np.multiply, weights), dtype=float)
-        if case.jacobi
-        else None
+    shape, wrap = case.matrix.shape, functools.partial(scipy.sparse.linalg.LinearOperator, dtype=float)
+    operator = (
+        wrap(shape, functools.partial(scipy.linalg.blas.dsymv, 1.0, case.matrix.T)) if case.dense else case.matrix
     )
-    solve = functools.partial(scipy.sparse.linalg.cg, operator, case.rhs, rtol=RTOL, maxiter=case.maxiter, M=jacobi)
-    return interpreted(case, lambda: solve()[0])
+
+    def prepare() -> typing.Any:
+        return wrap(shape, functools.partial(np.multiply, 1 / case.matrix.diagonal())) if case.jacobi else None
+
+    kept = prepare()
+    solve = functools.partial(scipy.sparse.linalg.cg, operator, case.rhs, rtol=RTOL, maxiter=case.maxiter)
+    return interpreted(case, lambda: solve(M=prepare() if case.api else kept)[0])
 
 
 def scipy_lu(case: Case, reuse: bool) -> Timer:

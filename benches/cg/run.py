@@ -64,8 +64,9 @@ class Bench:
         }
 
     def floor(self) -> dict[str, Timer]:
-        read = peers.compiled("triangle", self.case, peers.matvecs(self.solvers, self.flags))
-        return {"native": self.candidate("native"), "reading the triangle": read}
+        products = peers.matvecs(self.solvers, self.flags)
+        name = "fma" if self.case.size <= 64 else "triangle"
+        return {"native": self.candidate("native"), name: peers.compiled(name, self.case, products)}
 
     def direct(self) -> dict[str, Timer]:
         return {"faer": self.candidate("faer-cholesky-total"), "splu": peers.scipy_lu(self.case, reuse=False)}
@@ -91,7 +92,7 @@ def tables(matrices: list[str]) -> dict[str, tuple[Contest, list[Case]]]:
         "no-restart": (Bench.iterative, [dataclasses.replace(case, refresh=0) for case in restarted]),
         "real": (Bench.iterative, real),
         "dense": (Bench.iterative, dense),
-        "floor": (Bench.floor, dense[1:]),
+        "floor": (Bench.floor, dense),
         "api": (Bench.iterative, [dataclasses.replace(case, api=True) for case in api]),
         "direct": (Bench.direct, [Case(name) for name in GRIDS[1:-1] + SCALED]),
         "reuse": (Bench.reuse, [Case(name) for name in GRIDS[1:-1] + SCALED]),

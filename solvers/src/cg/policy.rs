@@ -110,7 +110,8 @@ impl Policy {
                 if finite(next.squared)? <= threshold * threshold || work.iterations == checkpoint {
                     break;
                 }
-                beta = usable(usable(next.weighted)? / residual.weighted)?;
+                // The reciprocal is ready long before the new norm, so no division waits for that.
+                beta = usable(usable(next.weighted)? * residual.weighted.recip())?;
                 residual = next;
             }
         }

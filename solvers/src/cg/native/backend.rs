@@ -171,7 +171,7 @@ impl<S: Simd> Backend for Solve<'_, '_, S> {
         self.catch_up();
         self.products += 1;
         let vectors = [&mut self.x, &mut self.r, &mut self.scratch];
-        self.format.multiply(self.simd, self.member, vectors, self.products);
+        self.format.multiply(self.simd, self.member, vectors, self.products.is_multiple_of(2));
         self.update_residual(None)
     }
 
@@ -180,7 +180,7 @@ impl<S: Simd> Backend for Solve<'_, '_, S> {
         self.update_direction(beta);
         self.products += 1;
         let vectors = [&mut self.p, &mut self.q, &mut self.scratch];
-        let curvature = self.format.multiply(self.simd, self.member, vectors, self.products);
+        let curvature = self.format.multiply(self.simd, self.member, vectors, self.products.is_multiple_of(2));
         if self.fused { curvature } else { self.member.sum([dot(self.simd, self.p.own(), self.q.own()), 0.0])[0] }
     }
 

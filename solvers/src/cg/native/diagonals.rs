@@ -124,10 +124,7 @@ impl<S: Simd> Product<'_, S> {
             let (values, x) = (self.values, self.x);
             // SAFETY: see above.
             unsafe {
-                let (own, mut sums) = (read::<S, U>(x), read::<S, U>(values));
-                for index in 0..U {
-                    sums[index] = simd.mul_f64s(sums[index], own[index]);
-                }
+                let (own, mut sums) = (read::<S, U>(x), [simd.splat_f64s(0.0); U]);
                 if let Some(start) = self.adjacent.filter(|_| S::F64_LANES == LINE) {
                     let (band, [after]) = (read::<S, U>(values.add(start)), read::<S, 1>(x.add(width)));
                     let mut before =
@@ -138,11 +135,11 @@ impl<S: Simd> Product<'_, S> {
                                 lane + 1
                             });
                         let mirrored = simd.mul_f64s(band[index], own[index]);
-                        let sum =
-                            simd.add_f64s(sums[index], shuffle::<S>(before, mirrored, |lane| lane + S::F64_LANES - 1));
-                        (sums[index], before) = (simd.mul_add_e_f64s(band[index], right, sum), mirrored);
+                        let left = shuffle::<S>(before, mirrored, |lane| lane + S::F64_LANES - 1);
+                        (sums[index], before) = (simd.mul_add_e_f64s(band[index], right, left), mirrored);
                     }
                 }
+                add_products(simd, &mut sums, read::<S, U>(values), own);
                 for &Band { offset, start } in self.bands {
                     add_products(simd, &mut sums, read::<S, U>(values.add(start)), read::<S, U>(x.add(offset)));
                     add_products(

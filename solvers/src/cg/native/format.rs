@@ -6,6 +6,7 @@ use quartet_campaign::workload::cg::Scope;
 use super::Options;
 use super::diagonals::{self, Diagonals};
 use super::slices::Slices;
+use super::square::{self, Square};
 use super::sweep::dot;
 use super::tiles::Tiles;
 use crate::blas::OpenBlas;
@@ -23,6 +24,7 @@ const ROW_COST: f64 = 1.0;
 const THREAD_COST: f64 = 20_000.0;
 
 pub enum Format<'a> {
+    Square(Square<'a>),
     Tiles(Tiles<'a>),
     Diagonals(Diagonals),
     Slices(Slices),
@@ -34,6 +36,7 @@ impl<'a> Format<'a> {
         let matrix = &problem.system.matrix;
         match (matrix, blas) {
             (Matrix::Dense(dense), Some(blas)) => Self::Blas(blas, dense),
+            (Matrix::Dense(dense), None) if dense.size <= square::LARGEST => Self::Square(Square::new(matrix)),
             // A copy costs more than the few products of one well-preconditioned solve.
             (Matrix::Dense(dense), None) if problem.scope == Scope::Api => Self::Tiles(Tiles::in_place(matrix, dense)),
             (Matrix::Dense(_), None) => Self::Tiles(Tiles::packed(matrix)),
@@ -46,6 +49,8 @@ impl<'a> Format<'a> {
                     Self::Diagonals(Diagonals::new(csr, &offsets))
                 } else if slices <= tiles {
                     Self::Slices(Slices::new(csr))
+                } else if csr.rows() <= square::LARGEST {
+                    Self::Square(Square::new(matrix))
                 } else {
                     Self::Tiles(Tiles::packed(matrix))
                 }
@@ -53,12 +58,23 @@ impl<'a> Format<'a> {
         }
     }
 
-    /// y ← A·x, for the vectors x, y and scratch. Returns xᵀy. `turn` counts the products of a solve.
+    /// y ← A·x, for the vectors x, y and scratch. Returns xᵀy. It starts from the last row if it goes `backward`.
     #[inline(always)]
-    pub fn multiply<S: Simd>(&self, simd: S, member: &mut Member, [x, y, scratch]: [&mut Part; 3], turn: u64) -> f64 {
+    pub fn multiply<S: Simd>(
+        &self,
+        simd: S,
+        member: &mut Member,
+        [x, y, scratch]: [&mut Part; 3],
+        backward: bool,
+    ) -> f64 {
         let first = y.first_row();
         match self {
-            Self::Tiles(tiles) => tiles.multiply(simd, member, [x, y, scratch], turn.is_multiple_of(2)),
+            Self::Square(format) => member.read_all(
+                x,
+                #[inline(always)]
+                |x| format.multiply(simd, x, first, y.own()),
+            ),
+            Self::Tiles(tiles) => tiles.multiply(simd, member, [x, y, scratch], backward),
             Self::Diagonals(format) => member.read_all(
                 x,
                 #[inline(always)]
@@ -119,6 +135,7 @@ impl<'a> Format<'a> {
                 2.0 * DIAGONAL_COST * format.values() as f64 + ROW_COST * format.diagonal().len() as f64
             }
             Self::Slices(format) => SLICE_COST * format.values() as f64 + ROW_COST * format.diagonal().len() as f64,
+            Self::Square(_) => 0.0,
             // OpenBLAS has threads of its own.
             Self::Blas(..) => 0.0,
         };
@@ -133,6 +150,7 @@ impl<'a> Format<'a> {
             stored_bytes: Some(bytes),
         };
         match self {
+            Self::Square(square) => native("square", size_of_val(square.values())),
             Self::Tiles(tiles) => native(if tiles.is_packed() { "tiles" } else { "dense" }, 8 * tiles.values()),
             Self::Diagonals(diagonals) => native("diagonals", 8 * diagonals.values()),
             Self::Slices(slices) => native("slices", slices.bytes()),

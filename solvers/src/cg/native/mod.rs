@@ -7,6 +7,7 @@ mod diagonals;
 mod format;
 mod registers;
 mod slices;
+mod square;
 mod sweep;
 mod tiles;
 

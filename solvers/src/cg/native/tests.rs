@@ -7,6 +7,7 @@ use quartet_campaign::workload::cg::{Algorithm, Candidate, Fixture, Precondition
 
 use super::diagonals::{self, Diagonals};
 use super::slices::Slices;
+use super::square::Square;
 use super::tiles::Tiles;
 use super::*;
 use crate::cg::candidates::Runner;
@@ -43,6 +44,7 @@ fn formats(matrix: &Matrix) -> Vec<Format<'_>> {
     let mut formats = vec![
         Format::Diagonals(Diagonals::new(csr, &diagonals::offsets(csr))),
         Format::Slices(Slices::new(csr)),
+        Format::Square(Square::new(matrix)),
         Format::Tiles(Tiles::packed(matrix)),
     ];
     if let Matrix::Dense(dense) = matrix {
@@ -56,24 +58,25 @@ fn prepare<'a>(problem: Problem<'a>, format: Format<'a>) -> Prepared<'a> {
     Prepared { crew: problem.machine.team.crew(usize::MAX), ..Prepared::with_format(problem, format) }
 }
 
-fn product(prepared: &Prepared, x: &[f64], turn: u64) -> Vec<f64> {
-    struct Multiply<'a>(&'a Format<'a>, Member<'a>, [Part<'a>; 7], u64);
+fn product(prepared: &Prepared, x: &[f64], backward: bool) -> Vec<f64> {
+    struct Multiply<'a>(&'a Format<'a>, Member<'a>, [Part<'a>; 7], bool);
 
     impl WithSimd for Multiply<'_> {
         type Output = f64;
 
         fn with_simd<S: Simd>(self, simd: S) -> f64 {
-            let Self(format, mut member, [_, mut x, _, mut y, _, _, mut scratch], turn) = self;
+            let Self(format, mut member, [_, mut x, _, mut y, _, _, mut scratch], backward) = self;
             y.own().fill(f64::NAN);
             scratch.own().fill(f64::NAN);
-            format.multiply(simd, &mut member, [&mut x, &mut y, &mut scratch], turn)
+            format.multiply(simd, &mut member, [&mut x, &mut y, &mut scratch], backward)
         }
     }
 
     let (format, arch, mut workspace) = (&prepared.format, prepared.problem.machine.arch, Workspace::new(prepared));
     let vectors = workspace.carve(prepared);
     format.arrange(x, &mut vectors[1].0[format.margin()..]);
-    let curvature = prepared.crew.run(vectors, |member, parts| arch.dispatch(Multiply(format, member, parts, turn)));
+    let curvature =
+        prepared.crew.run(vectors, |member, parts| arch.dispatch(Multiply(format, member, parts, backward)));
     let (mut y, ordered) = (x.to_vec(), &*workspace.carve(prepared)[3].0);
     assert!(ordered[x.len()..].iter().all(|&padding| padding == 0.0));
     format.restore(ordered, &mut y);
@@ -109,11 +112,11 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn every_format_multiplies_like_a_plain_loop(system in systems().no_shrink(), threads in 1..4usize, turn in 0..2u64) {
+    fn every_format_multiplies_like_a_plain_loop(system in systems().no_shrink(), threads in 1..4usize, backward: bool) {
         let expected = system.matrix.multiply(&system.rhs);
         for machine in machines(threads) {
             for format in formats(&system.matrix) {
-                assert_close(&product(&prepare(problem(&system, &machine), format), &system.rhs, turn), &expected, 1e-14);
+                assert_close(&product(&prepare(problem(&system, &machine), format), &system.rhs, backward), &expected, 1e-14);
             }
         }
     }
@@ -147,11 +150,13 @@ proptest! {
 
 #[test]
 fn large_matrices_multiply_like_a_plain_loop() {
-    let dense = System::generate(Fixture::named("dense-555").unwrap(), 1);
+    let dense = System::generate(Fixture::named("dense-1111").unwrap(), 1);
     for machine in machines(2) {
         for format in formats(&dense.matrix) {
-            let found = product(&prepare(problem(&dense, &machine), format), &dense.rhs, 0);
-            assert_close(&found, &dense.matrix.multiply(&dense.rhs), 1e-14);
+            let prepared = prepare(problem(&dense, &machine), format);
+            for backward in [false, true] {
+                assert_close(&product(&prepared, &dense.rhs, backward), &dense.matrix.multiply(&dense.rhs), 1e-14);
+            }
         }
     }
     let system = System::generate(Fixture::named("scaled-poisson-3d-41").unwrap(), 1);
@@ -161,7 +166,7 @@ fn large_matrices_multiply_like_a_plain_loop() {
         for format in
             [Format::Slices(Slices::new(csr)), Format::Diagonals(Diagonals::new(csr, &diagonals::offsets(csr)))]
         {
-            assert_close(&product(&prepare(problem(&system, &machine), format), &system.rhs, 0), &expected, 1e-14);
+            assert_close(&product(&prepare(problem(&system, &machine), format), &system.rhs, false), &expected, 1e-14);
         }
     }
 }
@@ -180,7 +185,7 @@ fn a_scattered_matrix_is_gathered_without_changing_its_product() {
     assert!(slices.order().take(8).any(|row| row > size / 2));
     let system = System { matrix: Matrix::Sparse(csr), rhs: (0..size).map(|row| (row % 17) as f64).collect() };
     let machine = machines(3).next().unwrap();
-    let found = product(&prepare(problem(&system, &machine), Format::Slices(slices)), &system.rhs, 0);
+    let found = product(&prepare(problem(&system, &machine), Format::Slices(slices)), &system.rhs, false);
     assert_close(&found, &system.matrix.multiply(&system.rhs), 1e-14);
 }
 

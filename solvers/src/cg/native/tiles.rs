@@ -1,58 +1,79 @@
 //! A dense symmetric matrix as the 8 × 8 tiles of its lower triangle. Each value is read once and used twice.
 //!
-//! A panel is the tiles of eight rows, up to and including the one on the diagonal.
+//! A panel is the tiles of eight rows, up to and including the one on the diagonal. Panels are cut into upright
+//! strips, and multiplied a strip at a time, so that the matrix cannot push x and y out of the first-level cache.
 
 use std::ops::Range;
 
 use pulp::Simd;
 
 use super::registers::{compiled, load, store, sum_each};
-use super::sweep::combine;
+use super::sweep::{combine, ordered};
 use crate::cg::buffer::Buffer;
 use crate::cg::system::{Dense, Matrix};
 use crate::cg::team::{LINE, Member, Part};
 
-const STRETCH: usize = 32;
+/// The tiles across a strip.
+const STRIP: usize = 64;
 
 type Row = [f64; LINE];
 type Tile = [Row; LINE];
 
 pub struct Tiles<'a> {
     size: usize,
+    /// The tiles across a strip.
+    width: usize,
     /// The first `borrowed` panels are read from the caller's rows.
     rows: &'a [f64],
     borrowed: usize,
-    /// The other panels, tile after tile.
+    /// The other panels' tiles, in the order of a forward product.
     packed: Buffer,
 }
 
-fn tiles_before(panel: usize) -> usize {
-    panel * (panel + 1) / 2
+/// The tiles of a triangle with this many panels.
+fn triangle(panels: usize) -> usize {
+    panels * (panels + 1) / 2
 }
 
 impl<'a> Tiles<'a> {
     pub fn packed(matrix: &Matrix) -> Self {
-        Self::new(matrix, &[], 0)
+        Self::new(matrix, STRIP, &[], 0)
     }
 
-    /// Copies only a last panel that needs padding.
+    /// Copies only a last panel that needs padding. Short pieces of rows would defeat the prefetcher, so there is
+    /// one strip.
     pub fn in_place(matrix: &Matrix, dense: &'a Dense) -> Self {
-        Self::new(matrix, &dense.values, dense.size / LINE)
+        Self::new(matrix, dense.size.div_ceil(LINE), &dense.values, dense.size / LINE)
     }
 
-    fn new(matrix: &Matrix, rows: &'a [f64], borrowed: usize) -> Self {
+    fn new(matrix: &Matrix, width: usize, rows: &'a [f64], borrowed: usize) -> Self {
         let size = matrix.size();
-        let mut packed = Buffer::zeroed((tiles_before(size.div_ceil(LINE)) - tiles_before(borrowed)) * LINE * LINE);
+        let layout = Self { size, width, rows, borrowed, packed: Buffer::zeroed(0) };
+        let mut packed = Buffer::zeroed(layout.values() - triangle(borrowed) * LINE * LINE);
         let tiles: &mut [Tile] = bytemuck::cast_slice_mut(&mut packed);
         for row in borrowed * LINE..size {
-            let panel = &mut tiles[tiles_before(row / LINE) - tiles_before(borrowed)..][..=row / LINE];
+            let (panel, mut strip) = (row / LINE, 0..0);
+            let mut start = 0;
             matrix.for_row(row, |column, value| {
-                if let Some(tile) = panel.get_mut(column / LINE) {
-                    tile[row % LINE][column % LINE] = value;
+                let tile = column / LINE;
+                if tile <= panel {
+                    if tile >= strip.end {
+                        strip = tile / width * width..(tile / width + 1) * width;
+                        start = layout.start(strip.start, panel);
+                    }
+                    tiles[start + tile - strip.start][row % LINE][column % LINE] = value;
                 }
             });
         }
-        Self { size, rows, borrowed, packed }
+        Self { packed, ..layout }
+    }
+
+    /// Where a panel's piece of the strip that begins at tile `first` is packed.
+    #[inline(always)]
+    fn start(&self, first: usize, panel: usize) -> usize {
+        let count = self.size.div_ceil(LINE);
+        let (strips_before, above) = (triangle(count) - triangle(count - first), panel - first);
+        strips_before + triangle(above) - triangle(above.saturating_sub(self.width)) - triangle(self.borrowed)
     }
 
     pub fn is_packed(&self) -> bool {
@@ -60,7 +81,7 @@ impl<'a> Tiles<'a> {
     }
 
     pub fn values(&self) -> usize {
-        tiles_before(self.size.div_ceil(LINE)) * LINE * LINE
+        triangle(self.size.div_ceil(LINE)) * LINE * LINE
     }
 
     /// Every panel adds to the rows above it, so each of several threads sums into a vector of its own.
@@ -118,82 +139,68 @@ impl<'a> Tiles<'a> {
         let mut curvature = simd.splat_f64s(0.0);
         let (x, y) = (x.as_chunks().0, y.as_chunks_mut().0);
         let packed: &[Tile] = bytemuck::cast_slice(&self.packed);
-        for step in 0..panels.len() {
-            let panel = if backward { panels.end - 1 - step } else { panels.start + step };
-            let (x, y) = (&x[..=panel], &mut y[..=panel]);
-            if panel < self.borrowed {
-                let mut rows: [&[Row]; LINE] = [&[]; LINE];
-                let mut rest = &self.rows[panel * LINE * self.size..];
-                for row in &mut rows {
-                    let whole;
-                    (whole, rest) = rest.split_at(self.size);
-                    *row = &whole.as_chunks().0[..=panel];
+        for strip in ordered(0..panels.end.div_ceil(self.width), backward) {
+            let first = strip * self.width;
+            for panel in ordered(panels.start.max(first)..panels.end, backward) {
+                let (x, y) = (&x[first..=panel], &mut y[first..=panel]);
+                let count = x.len().min(self.width);
+                if panel < self.borrowed {
+                    let mut rows: [&[Row]; LINE] = [&[]; LINE];
+                    let mut rest = &self.rows[panel * LINE * self.size..];
+                    for row in &mut rows {
+                        let whole;
+                        (whole, rest) = rest.split_at(self.size);
+                        *row = &whole.as_chunks().0[..count];
+                    }
+                    add_panel(
+                        simd,
+                        count,
+                        x,
+                        y,
+                        &mut curvature,
+                        #[inline(always)]
+                        |tile, row| &rows[row][tile],
+                    );
+                } else {
+                    let tiles = &packed[self.start(first, panel)..][..count];
+                    add_panel(
+                        simd,
+                        count,
+                        x,
+                        y,
+                        &mut curvature,
+                        #[inline(always)]
+                        |tile, row| &tiles[tile][row],
+                    );
                 }
-                add_panel(
-                    simd,
-                    x,
-                    y,
-                    &mut curvature,
-                    #[inline(always)]
-                    |tile, row| &rows[row][tile],
-                );
-            } else {
-                let tiles = &packed[tiles_before(panel) - tiles_before(self.borrowed)..][..=panel];
-                add_panel(
-                    simd,
-                    x,
-                    y,
-                    &mut curvature,
-                    #[inline(always)]
-                    |tile, row| &tiles[tile][row],
-                );
             }
         }
         simd.reduce_sum_f64s(curvature)
     }
 }
 
-/// Adds the panel whose own rows are the last line of x and y.
+/// Adds `count` tiles of the panel whose own rows are the last line of x and y.
 #[inline(always)]
 fn add_panel<'a, S: Simd>(
     simd: S,
+    count: usize,
     x: &[Row],
     y: &mut [Row],
     curvature: &mut S::f64s,
     tile_row: impl Fn(usize, usize) -> &'a Row + Copy,
 ) {
     let last = x.len() - 1;
-    let zero = simd.splat_f64s(0.0);
+    let (zero, left) = (simd.splat_f64s(0.0), count.min(last));
     let mut across = [zero; LINE];
-    if const { S::REGISTER_COUNT >= 32 } {
-        add_tiles::<S, LINE>(simd, 0..last, &x[last], x, y, &mut across, tile_row);
-    } else {
-        // Eight rows would not fit the registers. Four at a time do, over stretches that stay in the first-level cache.
-        for first in (0..last).step_by(STRETCH) {
-            let (tiles, (own, across)) =
-                (first..last.min(first + STRETCH), (x[last].as_chunks().0, across.as_chunks_mut().0));
-            add_tiles::<S, 4>(simd, tiles.clone(), &own[0], x, y, &mut across[0], tile_row);
-            add_tiles::<S, 4>(
-                simd,
-                tiles,
-                &own[1],
-                x,
-                y,
-                &mut across[1],
-                #[inline(always)]
-                |tile, row| tile_row(tile, 4 + row),
-            );
-        }
-    }
+    add_tiles(simd, &x[last], &x[..left], &mut y[..left], &mut across, tile_row);
     let across = sum_each(simd, across);
     for lane in (0..LINE).step_by(S::F64_LANES) {
         let mut down = [zero; 2];
-        for row in 0..LINE {
-            down[row % 2] = simd.mul_add_e_f64s(
-                load::<S, 1>(tile_row(last, row), lane)[0],
-                simd.splat_f64s(x[last][row]),
-                down[row % 2],
-            );
+        if last < count {
+            for row in 0..LINE {
+                let [values] = load::<S, 1>(tile_row(last, row), lane);
+                down[row % 2] = simd.mul_add_e_f64s(values, simd.splat_f64s(x[last][row]), down[row % 2]);
+            }
         }
         let ([across], [x], [below]) =
             (load::<S, 1>(&across, lane), load::<S, 1>(&x[last], lane), load::<S, 1>(&y[last], lane));
@@ -204,29 +211,40 @@ fn add_panel<'a, S: Simd>(
     }
 }
 
-/// Multiplies `ROWS` rows of some tiles both ways: by x into `across`, and transposed by the rows' `own` x into y.
+/// Multiplies a tile for each line of x both ways: by x into `across`, and transposed by the rows' `own` x into y.
 #[inline(always)]
-fn add_tiles<'a, S: Simd, const ROWS: usize>(
+fn add_tiles<'a, S: Simd>(
     simd: S,
-    tiles: Range<usize>,
-    own: &[f64; ROWS],
+    own: &Row,
     x: &[Row],
     y: &mut [Row],
-    across: &mut [S::f64s; ROWS],
+    across: &mut [S::f64s; LINE],
     tile_row: impl Fn(usize, usize) -> &'a Row,
 ) {
-    let own = *own;
-    for tile in tiles {
-        for lane in (0..LINE).step_by(S::F64_LANES) {
-            let ([x], [above]) = (load::<S, 1>(&x[tile], lane), load::<S, 1>(&y[tile], lane));
-            // Summed apart from y, so that the next panel need not wait for this chain.
-            let mut down = [simd.splat_f64s(0.0); 2];
-            for row in 0..ROWS {
-                let [values] = load::<S, 1>(tile_row(tile, row), lane);
+    let mut factors = [simd.splat_f64s(0.0); LINE];
+    for (factor, &own) in factors.iter_mut().zip(own) {
+        *factor = simd.splat_f64s(own);
+    }
+    for (tile, (x, y)) in x.iter().zip(y).enumerate() {
+        // Summed apart from y, so that the next panel need not wait, and in two chains if a line is one register.
+        let (parts, mut down) = (LINE / S::F64_LANES, [simd.splat_f64s(0.0); LINE]);
+        for row in 0..LINE {
+            for part in 0..parts {
+                let (lane, down) = (part * S::F64_LANES, &mut down[if parts == 1 { row % 2 } else { part }]);
+                let ([values], [x]) = (load::<S, 1>(tile_row(tile, row), lane), load::<S, 1>(x, lane));
                 across[row] = simd.mul_add_e_f64s(values, x, across[row]);
-                down[row % 2] = simd.mul_add_e_f64s(values, simd.splat_f64s(own[row]), down[row % 2]);
+                // With few registers, spreading a value again is cheaper than spilling it.
+                let factor = if const { S::REGISTER_COUNT >= 32 } { factors[row] } else { simd.splat_f64s(own[row]) };
+                *down = simd.mul_add_e_f64s(values, factor, *down);
             }
-            store::<S, 1>(&mut y[tile], lane, [simd.add_f64s(above, simd.add_f64s(down[0], down[1]))]);
+        }
+        if parts == 1 {
+            down[0] = simd.add_f64s(down[0], down[1]);
+        }
+        for (part, &down) in down[..parts].iter().enumerate() {
+            let lane = part * S::F64_LANES;
+            let [above] = load::<S, 1>(y, lane);
+            store::<S, 1>(y, lane, [simd.add_f64s(above, down)]);
         }
     }
 }
