@@ -22,3 +22,9 @@ install_python_tools() {
     "$tools/bin/pip" install --quiet --disable-pip-version-check "$@"
     PATH=$tools/bin:$PATH
 }
+
+install_node_tools() {
+    command -v npm >/dev/null || install_packages npm
+    npm install --silent --no-audit --no-fund --prefix target/node "$@"
+    PATH=$PWD/target/node/node_modules/.bin:$PATH
+}

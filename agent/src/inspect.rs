@@ -1,7 +1,6 @@
 //! `agent inspect`: this host's topology and capabilities.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::path::PathBuf;
 
 use quartet_campaign::machine::{Facts, Topology, id_list};
@@ -23,7 +22,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         None => quartet_host::facts().map(|facts| (facts.topology.clone(), Some(facts)))?,
     };
     let text = if args.json { as_json(&topology, facts.as_ref())? } else { as_table(&topology, facts.as_ref())? };
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
+    Ok(quartet_manual::print(text.as_bytes())?)
 }
 
 fn as_json(topology: &Topology, facts: Option<&Facts>) -> serde_json::Result<String> {

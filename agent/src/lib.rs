@@ -53,10 +53,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Stdio(args) => block_on(stdio::run(args)),
     };
-    let is_unread = |error: &anyhow::Error| {
-        error.downcast_ref().is_some_and(|it: &std::io::Error| it.kind() == std::io::ErrorKind::BrokenPipe)
-    };
-    result.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) }).map_or_else(
+    result.map_or_else(
         |error| {
             log(format_args!("error: {error:#}"));
             ExitCode::from(2)

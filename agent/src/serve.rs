@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 use quartet_campaign::journal::Ending;
-use quartet_campaign::{names, text};
+use quartet_campaign::text;
 use quartet_proto::tls::{Credentials, Files, Role, keys_beside};
 use serde::Deserialize;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -57,10 +57,8 @@ impl Args {
         let Some(path) = &self.config else { return Ok(self) };
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let content = text::decode(&bytes);
-        let file: Self = toml::from_str(&content).map_err(|error| {
-            let line = text::line_at(&content, error.span().unwrap_or_default().start);
-            anyhow!("{}:{line}: {}", path.display(), names::with_suggestion(error.message()))
-        })?;
+        let file: Self = toml::from_str(&content)
+            .map_err(|error| anyhow!(text::complaint(path, &content, error.span(), error.message())))?;
         let beside = |name: Option<PathBuf>| Some(path.parent()?.join(name?));
         Ok(Self {
             config: None,

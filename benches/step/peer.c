@@ -9,7 +9,7 @@
 
 enum { ROW_MAJOR = 101, COLUMN_MAJOR = 102, NO_TRANSPOSE = 111, INPUTS = 64, REPEATS = 7, WARMUP = 64 };
 enum call { GEMV_ROWS, GEMV_COLUMNS, DOTS, CALLS };
-static const char *const NAMES[CALLS] = {"gemv_rows", "gemv_columns", "dots"};
+static const char* const NAMES[CALLS] = {"gemv_rows", "gemv_columns", "dots"};
 
 #if BITS == 32
 typedef float real;
@@ -20,9 +20,9 @@ typedef double real;
 #define gemv cblas_dgemv
 #define dot cblas_ddot
 #endif
-void gemv(int, int, int, int, real, const real *, int, const real *, int, real, real *, int);
-real dot(int, const real *, int, const real *, int);
-char *openblas_get_corename(void);
+void gemv(int, int, int, int, real, const real*, int, const real*, int, real, real*, int);
+real dot(int, const real*, int, const real*, int);
+char* openblas_get_corename(void);
 
 static int np, nh, newest;
 static real *h, *ring, *inputs, *y;
@@ -34,9 +34,9 @@ static double now(void) {
 }
 
 // Huge pages and alignment, as the providers have.
-static real *random_values(size_t count) {
+static real* random_values(size_t count) {
     size_t huge = 2 << 20, bytes = (count * sizeof(real) + huge - 1) / huge * huge;
-    real *values = aligned_alloc(huge, bytes);
+    real* values = aligned_alloc(huge, bytes);
     if (!values) abort();
     madvise(values, bytes, MADV_HUGEPAGE);
     for (size_t i = 0; i < count; i++) values[i] = drand48() - 0.5;
@@ -45,8 +45,8 @@ static real *random_values(size_t count) {
 
 static inline void step(enum call call, long n) {
     int width = np * nh;
-    const real *u = inputs + n % INPUTS * np;
-    real *window = ring + newest * np;
+    const real* u = inputs + n % INPUTS * np;
+    real* window = ring + newest * np;
     for (int j = 0; j < np; j++) window[j] = window[width + j] = u[j];
     if (call == GEMV_ROWS) gemv(ROW_MAJOR, NO_TRANSPOSE, np, width, 1, h, width, window, 1, 0, y, 1);
     if (call == GEMV_COLUMNS) gemv(COLUMN_MAJOR, NO_TRANSPOSE, np, width, 1, h, np, window, 1, 0, y, 1);
@@ -61,11 +61,11 @@ static double batch(enum call call, long steps) {
     return (now() - start) / steps;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+static int ascending(const void* a, const void* b) {
+    return (*(const double*)a > *(const double*)b) - (*(const double*)a < *(const double*)b);
 }
 
-static double median(double *values, long count) {
+static double median(double* values, long count) {
     qsort(values, count, sizeof *values, ascending);
     return values[count / 2];
 }
@@ -90,7 +90,7 @@ static double single(enum call call, long steps) {
     return result;
 }
 
-int main(int argc, char **argv) {
+int main(int argc, char** argv) {
     if (argc != 4) return fprintf(stderr, "usage: peer NP NH TARGET_MS\n"), 2;
     np = atoi(argv[1]), nh = atoi(argv[2]);
     double target_ns = atof(argv[3]) * 1e6;
@@ -107,7 +107,8 @@ int main(int argc, char **argv) {
             batch(call, steps < WARMUP ? 1 : WARMUP);
             means[repeat] = batch(call, steps);
         }
-        printf(", \"%s\": {\"mean\": %.2f, \"single\": %.2f}", NAMES[call], median(means, REPEATS), single(call, steps));
+        printf(", \"%s\": {\"mean\": %.2f, \"single\": %.2f}", NAMES[call], median(means, REPEATS),
+               single(call, steps));
     }
     puts("}");
 }

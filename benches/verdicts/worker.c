@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-static volatile char *memory;
+static volatile char* memory;
 static long bytes, sweeps;
 
 void prepare(long kib, long sweeps_per_call) {
@@ -38,21 +38,25 @@ static void take_turns(void) {
     for (long calls; fscanf(requests, "%ld", &calls) == 1;) fprintf(replies, "%ld\n", time_calls(calls));
 }
 
-static void write_rounds(const char *path, long warmups, long rounds, long calls) {
-    FILE *file = fopen(path, "w");
+static void write_rounds(const char* path, long warmups, long rounds, long calls) {
+    FILE* file = fopen(path, "w");
     fprintf(file, "{\"schema_version\": 1, \"cases\": [{\"case\": {\"name\": \"sweep\"}, ");
-    fprintf(file, "\"sampling\": {\"repetitions\": %ld}, \"results\": [{\"name\": \"main\", \"round_elapsed_ns\": [", calls);
+    fprintf(file, "\"sampling\": {\"repetitions\": %ld}, \"results\": [{\"name\": \"main\", \"round_elapsed_ns\": [",
+            calls);
     time_calls(warmups * calls);
     for (long round = 0; round < rounds; round++) fprintf(file, "%s%ld", round ? ", " : "", time_calls(calls));
     fputs("]}]}]}\n", file);
     fclose(file);
 }
 
-int main(int argc, char **argv) {
+int main(int argc, char** argv) {
     if (argc < 4) return 2;
     prepare(atol(argv[1]), atol(argv[2]));
-    if (!strcmp(argv[3], "rounds")) write_rounds(argv[4], atol(argv[5]), atol(argv[6]), atol(argv[7]));
-    else if (!strcmp(argv[3], "exit")) time_calls(atol(argv[4]));
-    else take_turns();
+    if (!strcmp(argv[3], "rounds"))
+        write_rounds(argv[4], atol(argv[5]), atol(argv[6]), atol(argv[7]));
+    else if (!strcmp(argv[3], "exit"))
+        time_calls(atol(argv[4]));
+    else
+        take_turns();
     return 0;
 }

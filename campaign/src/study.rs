@@ -36,11 +36,12 @@ pub enum Mode {
     Qualification,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Planned,
     Running,
+    #[default]
     Complete,
     Failed,
     Cancelled,
@@ -96,7 +97,8 @@ impl Study {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostStudy {
     pub name: String,
-    /// Why the campaign ended early on this host. None of its rows is judged then.
+    pub status: Status,
+    /// Why the campaign is not complete on this host. None of its rows is judged then.
     pub failure: Option<String>,
     pub fingerprint: Value,
     pub configurations: Vec<ConfigurationStudy>,

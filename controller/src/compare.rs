@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use quartet_campaign::journal::{MAX_OUTPUT_BYTES, MAX_OUTPUT_FILES};
 use quartet_campaign::report::Report;
 use quartet_campaign::samples::{Format, Reading, RowId};
 use quartet_campaign::statistics::{Rule, Schedule};
@@ -15,6 +16,7 @@ use walkdir::WalkDir;
 
 use crate::formats::{self, Output, RESULT_FILE, SAMPLES_SUFFIX};
 use crate::render::{ReportFormat, render};
+use crate::text::read_bytes;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -118,7 +120,7 @@ fn read_process(path: &Path, format: Format) -> Result<Reading> {
         ensure!(path.is_dir(), "give the folder that CRITERION_HOME named for this process");
         add_folder(&mut files, path, "criterion")?;
     } else {
-        files.insert(RESULT_FILE.to_owned(), fs::read(path)?);
+        files.insert(RESULT_FILE.to_owned(), read_bytes(path, MAX_OUTPUT_BYTES)?);
     }
     let samples = PathBuf::from(format!("{}{SAMPLES_SUFFIX}", path.display()));
     if format == Format::Nvbench && samples.is_dir() {
@@ -129,9 +131,16 @@ fn read_process(path: &Path, format: Format) -> Result<Reading> {
 }
 
 fn add_folder(files: &mut BTreeMap<String, Vec<u8>>, folder: &Path, prefix: &str) -> Result<()> {
+    let mut total = 0;
     for entry in WalkDir::new(folder) {
         let entry = entry?;
         if entry.file_type().is_file() {
+            total += entry.metadata()?.len();
+            ensure!(
+                total <= MAX_OUTPUT_BYTES && files.len() < MAX_OUTPUT_FILES,
+                "it is past the limit of {} MiB in {MAX_OUTPUT_FILES} files; is it the right folder?",
+                MAX_OUTPUT_BYTES >> 20
+            );
             files.insert(format!("{prefix}/{}", entry.path().strip_prefix(folder)?.display()), fs::read(entry.path())?);
         }
     }

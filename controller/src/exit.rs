@@ -86,16 +86,11 @@ impl Exit {
         if takes_stdout {
             tell(&self.output);
         }
-        let printed = match std::io::stdout().write_all(if takes_stdout { &envelope } else { &self.output }.as_bytes())
-        {
-            // A reader that has seen enough must not change the verdict.
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-            printed => printed.context("cannot write to stdout"),
-        };
+        let printed = quartet_manual::print(if takes_stdout { &envelope } else { &self.output }.as_bytes());
         let saved = json_out.filter(|_| !takes_stdout).map_or(Ok(()), |path| {
             std::fs::write(path, envelope).with_context(|| format!("cannot write {}", path.display()))
         });
-        let undelivered = printed.and(saved).err().map(|error| format!("{error:#}"));
+        let undelivered = printed.map_err(anyhow::Error::from).and(saved).err().map(|error| format!("{error:#}"));
         let is_on_screen = self.output_has_error && (takes_stdout || std::io::stdout().is_terminal());
         for error in self.error.iter().filter(|_| !is_on_screen).chain(&undelivered) {
             tell(&format!("error: {error}"));

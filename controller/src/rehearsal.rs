@@ -38,7 +38,7 @@ impl Rehearsal {
             .follow(&evidence)
             .await
             .or_failed()?;
-        let failures = evidence.unstarted().or_failed()?;
+        let failures = evidence.setbacks(&evidence.study().or_failed()?);
         if failures.len() == evidence.plan.hosts.len() || *cancelled.borrow() {
             return Err(anyhow!("{}", failures.join("\n"))).or_failed();
         }

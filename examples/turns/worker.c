@@ -15,11 +15,11 @@ static long long now_ns(void) {
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-int main(int argc, char **argv) {
+int main(int argc, char** argv) {
     long size = argc > 1 ? atol(argv[1]) : 10000;
     const char *requests_path = getenv("QUARTET_REQUESTS"), *replies_path = getenv("QUARTET_REPLIES");
-    FILE *requests = requests_path ? fopen(requests_path, "r") : NULL;
-    FILE *replies = replies_path ? fopen(replies_path, "w") : NULL;
+    FILE* requests = requests_path ? fopen(requests_path, "r") : NULL;
+    FILE* replies = replies_path ? fopen(replies_path, "w") : NULL;
     if (!requests || !replies) {
         fputs("run this from a plan with \"schedule\": \"paired\"\n", stderr);
         return 2;

@@ -120,6 +120,14 @@ pub(crate) fn cpu_quota(root: Sysroot) -> Option<CpuQuota> {
     quotas.min_by(|a, b| a.cpus.total_cmp(&b.cpus))
 }
 
+/// The tightest memory limit on this process's cgroup and those above it.
+pub(crate) fn memory_limit(root: Sysroot) -> Option<u64> {
+    let own = own_cgroup(root, Some("memory")).or_else(|| own_cgroup(root, None))?;
+    let files =
+        Path::new(&own).ancestors().flat_map(|it| ["memory.max", "memory.limit_in_bytes"].map(|file| it.join(file)));
+    files.filter_map(|file| root.number(file.to_str()?)).min()
+}
+
 /// One worker's cgroup. Dropping it kills what is inside, and removes it if that has been reaped.
 pub struct Cgroup {
     path: PathBuf,
@@ -193,15 +201,19 @@ mod tests {
     use crate::sysroot::fixture;
 
     #[test]
-    fn the_tightest_quota_above_the_process_counts() {
+    fn the_tightest_limit_above_the_process_counts() {
         let root = fixture(&[
             ("proc/mounts", "none /cg cgroup2 rw 0 0"),
             ("proc/self/cgroup", "0::/pod/box/leaf"),
             ("cg/pod/cpu.max", "150000 100000"),
             ("cg/pod/box/cpu.max", "400000 100000"),
             ("cg/pod/box/leaf/cpu.max", "max 100000"),
+            ("cg/pod/memory.max", "9000"),
+            ("cg/pod/box/memory.max", "4096"),
+            ("cg/pod/box/leaf/memory.max", "max"),
         ]);
         let quota = cpu_quota(Sysroot(root.path())).unwrap();
         assert_eq!((quota.cpus, quota.statistics.as_str()), (1.5, "/cg/pod/cpu.stat"));
+        assert_eq!(memory_limit(Sysroot(root.path())), Some(4096));
     }
 }

@@ -76,7 +76,7 @@ fn tuning(root: Sysroot, topology: &Topology) -> Tuning {
     tuning
 }
 
-fn memory_bytes(root: Sysroot, key: &str) -> Option<u64> {
+pub(crate) fn memory_bytes(root: Sysroot, key: &str) -> Option<u64> {
     Some(field(&root.text("proc/meminfo")?, key)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 

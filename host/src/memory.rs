@@ -1,11 +1,14 @@
-//! The NUMA node that memory comes from.
+//! How much memory there is, and the NUMA node that it comes from.
 #![allow(unsafe_code)]
 
 use std::io;
 
 use libc::{MPOL_BIND, MPOL_DEFAULT, c_int, c_ulong};
 
-use crate::checked;
+use rustix::process::{Resource, getrlimit};
+
+use crate::sysroot::Sysroot;
+use crate::{cgroup, checked, facts};
 
 const WORD_BITS: usize = c_ulong::BITS as usize;
 /// The most that Linux can be built for.
@@ -14,6 +17,13 @@ const MAX_NODES: usize = 1024;
 const MASK_BITS: usize = MAX_NODES + 1;
 
 type NodeMask = [c_ulong; MAX_NODES / WORD_BITS];
+
+/// The most bytes that this process could fill without swapping, being refused or being killed.
+pub fn available() -> Option<u64> {
+    let root = Sysroot::live();
+    let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    limits.into_iter().chain([facts::memory_bytes(root, "MemAvailable"), cgroup::memory_limit(root)]).flatten().min()
+}
 
 /// Takes all new memory of the calling thread, and of those that it starts, from `node`. It is read back.
 pub fn bind(node: u32) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! The subcommands that all three programs have: shell completions and man pages, made from their own help.
+//! What the three command lines share: shell completions and man pages made from their own help, and printing.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -25,9 +25,7 @@ impl Command {
             Self::Completions { shell } => {
                 let (name, mut script) = (program.get_name().to_owned(), Vec::new());
                 clap_complete::generate(*shell, &mut program, name, &mut script);
-                io::stdout()
-                    .write_all(&script)
-                    .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+                print(&script)
             }
             Self::Man { folder } => {
                 program.build();
@@ -35,6 +33,16 @@ impl Command {
                 written.map_err(|error| io::Error::other(format!("cannot write to {}: {error}", folder.display())))
             }
         }
+    }
+}
+
+/// Writes to stdout. A reader that has seen enough, such as `head`, is no error.
+pub fn print(bytes: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(io::Error::other(format!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -5,14 +5,20 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result};
+use quartet_campaign::digest::Digest;
 use quartet_campaign::workload::THREAD_VARIABLES;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Environment {
-    pub binary_sha256: String,
+    pub binary_sha256: Digest,
     pub version: &'static str,
+    /// What `QUARTET_REVISION` said when the program was built.
+    pub revision: Option<&'static str>,
+    pub compiler: &'static str,
+    pub opt_level: &'static str,
+    /// The libraries whose code is timed.
+    pub libraries: BTreeMap<&'static str, &'static str>,
     pub architecture: &'static str,
     pub cpu_model: Option<String>,
     /// The CPUs that the process was started on.
@@ -26,8 +32,12 @@ impl Environment {
     /// Call this before pinning any thread.
     pub fn capture(threads: u32) -> Result<Self> {
         Ok(Self {
-            binary_sha256: binary_sha256().context("cannot hash /proc/self/exe")?,
+            binary_sha256: binary_sha256()?,
             version: env!("CARGO_PKG_VERSION"),
+            revision: option_env!("QUARTET_REVISION"),
+            compiler: env!("COMPILER"),
+            opt_level: env!("OPT_LEVEL"),
+            libraries: env!("LIBRARIES").split(',').filter_map(|library| library.split_once(' ')).collect(),
             architecture: std::env::consts::ARCH,
             cpu_model: cpu_model(),
             affinity: quartet_host::affinity::current().context("cannot read this process's CPUs")?,
@@ -37,15 +47,8 @@ impl Environment {
     }
 }
 
-fn binary_sha256() -> std::io::Result<String> {
-    let mut binary = BufReader::with_capacity(1 << 16, File::open("/proc/self/exe")?);
-    let mut digest = Sha256::new();
-    while let chunk @ [_, ..] = binary.fill_buf()? {
-        digest.update(chunk);
-        let length = chunk.len();
-        binary.consume(length);
-    }
-    Ok(hex::encode(digest.finalize()))
+pub fn binary_sha256() -> Result<Digest> {
+    Ok(File::open("/proc/self/exe").and_then(Digest::of_reader).context("cannot hash /proc/self/exe")?.0)
 }
 
 fn cpu_model() -> Option<String> {

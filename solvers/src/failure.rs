@@ -3,6 +3,8 @@
 use std::fmt;
 use std::process::ExitCode;
 
+pub const FAILED: u8 = 4;
+
 #[derive(Debug)]
 pub enum Failure {
     /// The request or one of its files is wrong.
@@ -19,7 +21,7 @@ impl Failure {
     pub fn code(&self) -> u8 {
         match self {
             Self::BadInput(_) => 2,
-            Self::Failed(_) => 4,
+            Self::Failed(_) => FAILED,
         }
     }
 

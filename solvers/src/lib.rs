@@ -5,15 +5,18 @@ mod cg;
 mod cuda;
 pub mod environment;
 pub mod failure;
+mod memory;
 pub mod output;
 mod step;
 pub mod turns;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use crate::failure::Failure;
+pub use crate::memory::Allocator;
 
 /// Quartet's built-in workloads.
 #[derive(Parser)]
@@ -41,7 +44,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|failure| {
-        eprintln!("error: {failure}");
+        let _ = writeln!(std::io::stderr(), "error: {failure}");
         failure.exit_code()
     })
 }

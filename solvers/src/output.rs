@@ -1,6 +1,5 @@
 //! Writes artifacts and results.
 
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -18,10 +17,6 @@ pub fn write_json(path: &Path, document: &impl Serialize) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Prints to stdout. A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
-        _ => Ok(()),
-    }
+    quartet_manual::print(text.as_bytes()).map_err(Into::into)
 }

@@ -226,3 +226,22 @@ fn another_fleets_keys_are_not_staged() {
     site.controller(&["pki", "init", "new/pki"]).expect(0);
     refused(&site, &fixed_plan(), "private keys");
 }
+
+#[test]
+fn a_file_past_its_limit_is_refused() {
+    let site = staged();
+    std::fs::File::create(site.path("huge.json")).unwrap().set_len(1 << 40).unwrap();
+    site.controller(&["submit", "huge.json"]).expect(2).says("huge.json").says("limit of 256 MiB");
+    site.controller(&["hosts", "--fleet", "/dev/zero"]).expect(2).says("/dev/zero").says("limit of 16 MiB");
+    site.controller(&["compare", "--baseline", "huge.json", "--current", "old/bench"])
+        .expect(2)
+        .says("limit of 256 MiB");
+}
+
+#[test]
+fn a_stage_without_solvers_is_blamed_on_the_workload_that_needs_it() {
+    for key in ["spec", "step"] {
+        let plan = with("/configurations", json!([{"name": "built-in", key: {}}]));
+        refused(&staged(), &plan, &format!("configurations[0].{key}: `solvers` is not among"));
+    }
+}

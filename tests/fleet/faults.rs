@@ -150,6 +150,7 @@ fn a_detached_campaign_is_collected_later() {
     ledger::await_held(&site, "h0");
     site.controller(&["status", "out"]).expect(0).says("h0: 4 of 17 slots, running");
     site.controller(&["verify", "out"]).expect(4).says("incomplete");
+    site.controller(&["report", "out"]).expect(4).says("h0 is unfinished");
     ledger::release(&site, "h0", 6);
     service.process.await_stderr("ended: Complete");
     // An ended campaign is also kept through a restart.

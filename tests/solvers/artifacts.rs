@@ -16,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
         replay_repeats_inputs_and_schedule,
         replay_refuses_what_has_changed,
         profile_marks_each_probe_as_diagnostic,
+        profile_holds_itself_to_a_stage,
+        too_little_memory_is_an_error_and_no_abort,
     ]
 }
 
@@ -43,6 +45,8 @@ fn a_spec_runs_as_its_arguments_say() {
     assert_eq!(environment["thread_variables"]["OMP_NUM_THREADS"], "1");
     let digest = Running::of(site.command("sha256sum").arg(SOLVERS)).finish().stdout;
     assert_eq!(environment["binary_sha256"], digest[..64]);
+    assert!(environment["compiler"].as_str().unwrap().starts_with("rustc 1."));
+    assert!(environment["libraries"].as_object().unwrap().keys().eq(["faer", "pulp", "sprs"]));
     assert_ne!(artifact["cases"][0]["input_sha256"], site.cg("--suite smoke-csr")["cases"][0]["input_sha256"]);
 }
 
@@ -118,4 +122,30 @@ fn profile_marks_each_probe_as_diagnostic() {
     site.solvers(&format!("{case} --probe prepare --implementation faer-out")).expect(2).says("native");
     site.solvers(&format!("{case} --maxiter 1")).expect(4).says("no convergence");
     site.solvers("profile").expect(2).says("exactly one");
+}
+
+fn profile_holds_itself_to_a_stage() {
+    let site = Site::new();
+    let profile = "profile --case poisson-8 --stage-identity stage.json --output profile.json";
+    let mut stage = json!({ "compiled_revision": "abc", "files": { "solvers": "0".repeat(64) } });
+    site.write("stage.json", stage.to_string());
+    site.solvers(profile).expect(2).says("declares no file with this program's SHA-256");
+    stage["files"]["solvers"] = site.cg("--suite smoke")["environment"]["binary_sha256"].take();
+    site.write("stage.json", format!("\u{feff}{stage}"));
+    site.solvers(profile).expect(0);
+    assert_eq!(site.json("profile.json")["stage_identity"], stage);
+    site.write("stage.json", "{}");
+    site.solvers(profile).expect(2).says("`files` must map");
+}
+
+fn too_little_memory_is_an_error_and_no_abort() {
+    let site = Site::new();
+    let capped = |arguments: &str| {
+        let script = format!("ulimit -d 40000; exec \"$0\" {arguments}");
+        Running::of(site.command("sh").args(["-c", &script, SOLVERS])).finish()
+    };
+    capped("cg --cases dense-16384").expect(2).says("dense-16384 needs about").says("can have 39 MiB");
+    capped("cg --cases poisson-8,poisson-8192").expect(2).says("poisson-8192 needs about");
+    capped("step --provider native --np 512 --nh 2048").expect(2).says("np512-nh2048-fp32 needs about");
+    capped("cg --cases poisson-3d-40 --implementations faer-lu-total").expect(4).says("out of memory");
 }

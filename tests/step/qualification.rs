@@ -59,7 +59,9 @@ fn without_limits_the_report_says_that_speed_was_not_gated() {
     let site = Site::new();
     let ran =
         site.qualify(&format!("--device cpu --provider native {SMALL} --thread-cap 1 --output-dir out")).expect(0);
-    ran.says("Qualified: the checks passed on 1 host, and speed was not gated.").says("diagnostic evidence");
+    ran.says("Qualified: the checks passed on 1 host, and speed was not gated.")
+        .says("diagnostic evidence")
+        .says("not the whole formal matrix");
     assert_eq!(site.journal("out", "local", "launch").len(), 1);
     assert_eq!(list(&site.json("out/report.json")["cases"]).len(), 2);
     site.controller(&["submit", "out/source.json", "--output-dir", "again"]).expect(0);

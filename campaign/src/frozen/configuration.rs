@@ -177,6 +177,15 @@ impl Configuration {
         }
     }
 
+    /// The key under which the plan says what runs.
+    pub fn workload_key(&self) -> &'static str {
+        match (&self.spec, &self.step) {
+            (Some(_), _) => "spec",
+            (_, Some(_)) => "step",
+            _ => "command",
+        }
+    }
+
     pub fn runs_solvers(&self) -> bool {
         self.python.is_none() && (self.spec.is_some() || self.step.is_some())
     }

@@ -33,7 +33,7 @@ fn host(name: &str, kernel: &str, rows: &[(&str, &[f64])]) -> HostStudy {
     let bench =
         ConfigurationStudy { name: "bench".into(), series: rows.iter().map(series).collect(), ..Default::default() };
     let fingerprint = json!({"id": format!("id-{kernel}"), "kernel": kernel});
-    HostStudy { name: name.into(), failure: None, fingerprint, configurations: vec![bench] }
+    HostStudy { name: name.into(), fingerprint, configurations: vec![bench], ..HostStudy::default() }
 }
 
 fn study(criteria: Criteria, hosts: Vec<HostStudy>) -> Study {

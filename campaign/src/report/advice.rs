@@ -18,6 +18,10 @@ pub(super) fn notes(study: &Study, rows: &[Row]) -> Vec<String> {
             "Loose files cannot show whether the runs alternated. If they did not, drift looks like a change.",
         ),
         (
+            study.rule.schedule != Schedule::Balanced && !rows.is_empty(),
+            "A change is estimated pair by pair, which cancels drift, so it may differ from that of the two medians.",
+        ),
+        (
             study.rule.schedule != Schedule::Balanced && any(&stopped_early),
             "A row stops as soon as its verdict is clear, which slightly biases its estimate.",
         ),

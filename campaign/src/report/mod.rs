@@ -53,6 +53,7 @@ pub struct Bootstrap {
 pub struct HostReport {
     pub name: String,
     pub verdict: Verdict,
+    pub status: Status,
     pub failure: Option<String>,
     pub configurations: Vec<ConfigurationReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +120,7 @@ impl HostReport {
         Self {
             name: host.name.clone(),
             verdict: combine(rows.iter().map(|row| row.outcome.campaign_verdict()), whole),
+            status: host.status,
             failure: host.failure.clone(),
             configurations: host.configurations.iter().map(describe).collect(),
             qualification,

@@ -15,8 +15,9 @@ use quartet_campaign::journal::{self, Ending, Entry, Launched, SlotEnded, Starte
 use quartet_campaign::machine::{Snapshot, Work};
 use quartet_campaign::process::End;
 use quartet_campaign::samples::Reading;
-use quartet_campaign::study::{Block, HostStudy, Mode, Side, Study};
-use serde_json::json;
+use quartet_campaign::study::{Block, HostStudy, Mode, Side, Status, Study};
+use quartet_campaign::workload::step::MatrixProfile;
+use serde_json::{Value, json};
 
 use self::pace::Pace;
 use self::rows::Rows;
@@ -201,6 +202,13 @@ impl<'a> Audit<'a> {
     }
 
     pub fn conclude(self, name: &str) -> HostStudy {
+        let status = match self.ending {
+            None => Status::Running,
+            _ if self.has_failed() => Status::Failed,
+            Some(Ending::Failed { .. }) => Status::Failed,
+            Some(Ending::Cancelled) => Status::Cancelled,
+            Some(Ending::Complete) => Status::Complete,
+        };
         let failure = self.failure.or(match self.ending {
             Some(Ending::Complete) => None,
             Some(Ending::Failed { reason }) => Some(reason),
@@ -211,6 +219,7 @@ impl<'a> Audit<'a> {
             self.rows.into_iter().map(|(index, rows)| rows.conclude(self.pace.seconds_per_pair(index)));
         HostStudy {
             name: name.to_owned(),
+            status,
             failure,
             fingerprint: json!(self.started.map(|started| started.facts.fingerprint)),
             configurations: configurations.collect(),
@@ -243,6 +252,10 @@ pub fn describe(plan: &Frozen) -> Study {
     ]);
     if plan.mode == Mode::Comparison && plan.hosts.values().any(|host| plan.stages_are_identical(host)) {
         study.notes.push("The two stages have identical payloads.".into());
+    }
+    let is_partial = |step: &Value| step["matrix_profile"] != MatrixProfile::Formal.to_string();
+    if plan.mode == Mode::Qualification && plan.configurations.iter().flat_map(|it| &it.step).any(is_partial) {
+        study.notes.push("This is not the whole formal matrix. The verdict covers only the rows shown.".into());
     }
     let wrappers = |host, side| {
         let files = plan.stage_of(host, side).into_iter().flat_map(|stage| &stage.files);

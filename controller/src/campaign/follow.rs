@@ -44,7 +44,7 @@ impl Follower<'_> {
             .or_failed()?;
         let study = evidence.study().or_failed()?;
         if study.status == Status::Running && (detach || !has_stayed) {
-            let missed = evidence.unstarted().or_failed()?;
+            let missed = evidence.setbacks(&study);
             let (status, code) = if detach && has_stayed && missed.is_empty() {
                 ("detached", exit::PASS)
             } else {

@@ -95,9 +95,11 @@ pub async fn status(args: &Args) -> exit::Result {
         let listed = evidence.plan.slots_of(host).count();
         let service = members.iter().find(|member| member.name == *name && matches!(member.route, Route::Service(_)));
         let (done, state) = match (evidence.progress_of(name)?, service) {
-            ((done, Some(ending)), _) => (done, ending),
-            ((done, None), Some(member)) => ask(member, evidence.job_id(name), done).await?,
-            ((done, None), _) => (done, status.to_string()),
+            ((done, host), _) if host.status != Status::Running => {
+                (done, host.failure.unwrap_or(host.status.to_string()))
+            }
+            ((done, _), Some(member)) => ask(member, evidence.job_id(name), done).await?,
+            ((done, _), None) => (done, status.to_string()),
         };
         anyhow::Ok(format!("{name}: {done} of {listed} slots, {}\n", plain(state.lines().next().unwrap_or_default())))
     };

@@ -99,7 +99,7 @@ fn issue(request: &Issue) -> Result<Vec<PathBuf>> {
         (None, name) => (name.as_ref().context("give `--host` or `--controller`")?, Role::Controller),
     };
     ensure!(names::is_safe(name) && name != AUTHORITY, "{name:?} cannot be a name; {}, but not `ca`", names::NAME_RULE);
-    let read = |path: &PathBuf| crate::text::read(path);
+    let read = |path: &PathBuf| crate::text::read(path, crate::text::MAX_SETTINGS_BYTES);
     let [authority, authority_key] =
         files(&request.folder, AUTHORITY).map(|path| read(&path).context("run `controller pki init` first"));
     let issuer = Issuer::from_ca_cert_pem(&authority?, KeyPair::from_pem(&authority_key?)?)

@@ -78,7 +78,7 @@ impl Evidence {
 
     /// The plan as its author wrote it.
     pub fn source(&self) -> Result<String> {
-        crate::text::read(&self.folder.join(SOURCE))
+        crate::text::read(&self.folder.join(SOURCE), crate::text::MAX_PLAN_BYTES)
     }
 
     pub fn open(folder: &Path) -> Result<Self> {

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use quartet_campaign::digest::Digest;
 use quartet_campaign::frozen::Frozen;
-use quartet_campaign::journal::{Ending, Entry};
+use quartet_campaign::journal::Entry;
 use quartet_campaign::names;
-use quartet_campaign::study::{Status, Study};
+use quartet_campaign::study::{HostStudy, Status, Study};
 use rayon::prelude::*;
 
 use super::Evidence;
@@ -91,21 +91,10 @@ pub fn launch_folder(plan: &Frozen, entry: &Entry) -> Result<PathBuf> {
 impl Evidence {
     /// Everything that the folder holds so far. Its status comes from the journals, not from the manifest.
     pub fn study(&self) -> Result<Study> {
-        let replay = |name: &String| {
-            let audit = host(self, name)?.audit;
-            let status = match audit.ending() {
-                None => Status::Running,
-                _ if audit.has_failed() => Status::Failed,
-                Some(Ending::Failed { .. }) => Status::Failed,
-                Some(Ending::Cancelled) => Status::Cancelled,
-                Some(Ending::Complete) => Status::Complete,
-            };
-            Ok((status, audit.conclude(name)))
-        };
-        let names = Vec::from_iter(self.plan.hosts.keys());
-        let (statuses, hosts): (Vec<_>, _) =
-            names.into_par_iter().map(replay).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-        let worst = [Status::Running, Status::Failed, Status::Cancelled].into_iter().find(|it| statuses.contains(it));
+        let replay = |name: &String| Ok(host(self, name)?.audit.conclude(name));
+        let hosts = Vec::from_iter(self.plan.hosts.keys()).into_par_iter().map(replay).collect::<Result<Vec<_>>>()?;
+        let mut worst_first = [Status::Running, Status::Failed, Status::Cancelled].into_iter();
+        let worst = worst_first.find(|&status| hosts.iter().any(|host| host.status == status));
         let status = match self.manifest.status {
             Status::Planned => Status::Planned,
             _ => worst.unwrap_or(Status::Complete),
@@ -114,23 +103,23 @@ impl Evidence {
         Ok(Study { status, plan_sha256, hosts, ..audit::describe(&self.plan) })
     }
 
-    /// How many slots a host has finished, and how it ended.
-    pub fn progress_of(&self, name: &str) -> Result<(usize, Option<String>)> {
+    /// How many slots a host has finished, and what they come to.
+    pub fn progress_of(&self, name: &str) -> Result<(usize, HostStudy)> {
         let audit = host(self, name)?.audit;
-        let (slots, has_ended) = (audit.pace().slots_done, audit.ending().is_some());
-        Ok((slots, has_ended.then(|| audit.conclude(name).failure.unwrap_or_else(|| "complete".into()))))
+        Ok((audit.pace().slots_done, audit.conclude(name)))
     }
 
     /// The hosts that have failed or have not been given their job, each with the reason.
-    pub fn unstarted(&self) -> Result<Vec<String>> {
-        let problem = |name: &String| {
-            let has_job = self.host_folder(name).join(JOURNAL).exists();
-            let reason = self.progress_of(name)?.1.filter(|ending| ending != "complete");
-            Ok(reason
-                .or((!has_job).then(|| "it does not have the campaign yet".into()))
-                .map(|it| format!("{name}: {it}")))
+    pub fn setbacks(&self, study: &Study) -> Vec<String> {
+        let setback = |host: &HostStudy| {
+            let reason = match host.status {
+                Status::Running if self.host_folder(&host.name).join(JOURNAL).exists() => return None,
+                Status::Running => "it does not have the campaign yet",
+                _ => host.failure.as_ref()?,
+            };
+            Some(format!("{}: {reason}", host.name))
         };
-        self.plan.hosts.keys().filter_map(|name| problem(name).transpose()).collect()
+        study.hosts.iter().filter_map(setback).collect()
     }
 
     /// The longest that a pair of preflights took on any host.

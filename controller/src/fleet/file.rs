@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use quartet_campaign::names;
 use quartet_campaign::selector::ARCH;
+use quartet_campaign::text::{complaint, place};
 use quartet_proto::tls::{Credentials, Files, Role};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,11 +40,9 @@ struct HostEntry {
 
 /// The hosts, and the controller's certificates.
 pub fn read(file: &Path) -> Result<(Vec<Member>, Option<Files>)> {
-    let text = crate::text::read(file)?;
-    let at = |offset| format!("{}:{}", file.display(), quartet_campaign::text::line_at(&text, offset));
-    let FleetFile { tls, hosts, slurm } = toml::from_str(&text).map_err(|error| {
-        anyhow!("{}: {}", at(error.span().unwrap_or_default().start), names::with_suggestion(error.message()))
-    })?;
+    let text = crate::text::read(file, crate::text::MAX_SETTINGS_BYTES)?;
+    let FleetFile { tls, hosts, slurm } =
+        toml::from_str(&text).map_err(|error| anyhow!(complaint(file, &text, error.span(), error.message())))?;
     let absolute = std::path::absolute(file)?;
     let folder = absolute.parent().unwrap_or(&absolute);
     let tls = tls.map(|tls| Files { ca: folder.join(tls.ca), cert: folder.join(tls.cert), key: folder.join(tls.key) });
@@ -60,8 +59,8 @@ pub fn read(file: &Path) -> Result<(Vec<Member>, Option<Files>)> {
             members.push(member);
             Ok(())
         };
-        let place = || format!("{}: {table}.{}", at(key.span().start), key.get_ref());
-        listed.and_then(|listed| listed.into_iter().try_for_each(admit)).with_context(place)
+        let at_key = || format!("{}: {table}.{}", place(file, &text, key.span().start), key.get_ref());
+        listed.and_then(|listed| listed.into_iter().try_for_each(admit)).with_context(at_key)
     };
     for (key, entry) in hosts {
         add("hosts", &key, entry.member(key.get_ref(), folder, credentials.as_ref()).map(|member| vec![member]))?;

@@ -89,3 +89,16 @@ impl Tail {
         self.text()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_launcher_that_starts_no_agent_is_given_up_and_killed() {
+        let mut silent = Command::new("sleep");
+        silent.arg("1000");
+        let error = Process::start("queued", silent).await.err().unwrap().to_string();
+        assert!(error.contains("no agent answered in 300 s") && error.contains("was killed"), "{error}");
+    }
+}

@@ -32,7 +32,7 @@ pub struct Source {
 
 impl Source {
     pub fn read(file: &Path) -> Result<Self> {
-        let text = crate::text::read(file)?;
+        let text = crate::text::read(file, crate::text::MAX_PLAN_BYTES)?;
         let plan = Plan::parse(&text).map_err(|error| match serde_json::from_str::<Frozen>(&text) {
             Ok(_) => anyhow!("{} is a frozen plan; submit the `source.json` that it came from", file.display()),
             Err(_) => anyhow!("{}:{error}", file.display()),

@@ -70,7 +70,7 @@ fn request(plan: &Frozen, host: &Host) -> Result<IdentifyRequest> {
     for &index in &host.configurations {
         let configuration = &plan.configurations[index];
         request.paths.extend(configuration.host_inputs.iter().cloned());
-        let key = format!("configurations[{index}].{}", if configuration.runs_solvers() { "spec" } else { "command" });
+        let key = format!("configurations[{index}].{}", configuration.workload_key());
         for side in plan.sides() {
             check_stage_is_used(plan, host, configuration, side).at(&key)?;
             let argvs = configuration.parts.iter().map(|part| &part.argv[&side]).chain(&configuration.prepare);

@@ -62,7 +62,7 @@ pub fn freeze(freezer: &Freezer, frozen: &mut Frozen, probed: &[Probed]) -> Resu
     }
     let has_python = has_python || frozen.inputs.is_some_and(|index| payloads[index].has_python());
     for (index, configuration) in frozen.configurations.iter_mut().enumerate() {
-        let key = format!("configurations[{index}].{}", if configuration.step.is_some() { "step" } else { "spec" });
+        let key = format!("configurations[{index}].{}", configuration.workload_key());
         for file in &configuration.files {
             configuration.payloads.push(intern(&mut payloads, hasher.file(Path::new(file)).at(&key)?));
         }

@@ -3,7 +3,7 @@
 use quartet_campaign::report::Report;
 use quartet_campaign::study::Study;
 
-use super::escape::{code_span, fence, plain};
+use super::escape::{code_span, fence};
 use super::summary::{self, Headline, Tone};
 use super::tables::{Kind, Line, Table, Tables};
 
@@ -18,10 +18,9 @@ pub(super) fn render(report: &Report, study: &Study) -> String {
         Tone::Open => "❔",
     };
     let mut sections = vec![format!("### {sign} {word}: {sentence}\n\n{setting}\n")];
-    let failures = report.hosts.iter().filter_map(|host| Some((code_span(&host.name), plain(host.failure.as_ref()?))));
-    sections.extend(failures.take(MOST_NOTES).map(|(host, failure)| {
+    sections.extend(summary::setbacks(report).take(MOST_NOTES).map(|(host, fate, failure)| {
         let fence = fence(&failure, 3);
-        format!("{host} failed:\n\n{fence}text\n{}\n{fence}\n", failure.trim_end())
+        format!("{} {fate}:\n\n{fence}text\n{}\n{fence}\n", code_span(host), failure.trim_end())
     }));
     let mut footnotes = summary::footnotes(study);
     footnotes.truncate(MOST_NOTES);

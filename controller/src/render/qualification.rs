@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quartet_campaign::qualification::{Criteria, HostStanding};
 use quartet_campaign::report::{HostReport, Outcome, Report, Row, Verdict};
-use quartet_campaign::study::Study;
+use quartet_campaign::study::{Status, Study};
 use serde_json::{Value, json};
 
 use super::escape::one_line;
@@ -31,6 +31,7 @@ struct Host<'a> {
 impl Host<'_> {
     fn state(&self) -> (u8, &'static str, Tone) {
         match self.report.verdict {
+            _ if self.report.status == Status::Running => (0, "unfinished", Tone::Open),
             _ if self.report.failure.is_some() => (0, "failed", Tone::Bad),
             Verdict::Regression => (1, "not qualified", Tone::Bad),
             Verdict::Inconclusive => (2, "inconclusive", Tone::Open),

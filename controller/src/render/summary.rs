@@ -6,6 +6,7 @@ use quartet_campaign::report::{Outcome, Report, Row, Verdict};
 use quartet_campaign::study::{Mode, Side, Status, Study};
 use serde::Serialize;
 
+use super::escape::plain;
 use super::numbers::{budget, count};
 use super::qualification::Qualification;
 
@@ -36,6 +37,18 @@ pub(super) fn tone(outcome: Outcome) -> Tone {
         Verdict::Regression => Tone::Bad,
         Verdict::Inconclusive => Tone::Open,
     }
+}
+
+/// Each host that did not finish: its name, what became of it, and why.
+pub(super) fn setbacks(report: &Report) -> impl Iterator<Item = (&str, &'static str, String)> {
+    report.hosts.iter().filter_map(|host| {
+        let fate = match host.status {
+            Status::Planned | Status::Running => "is unfinished",
+            Status::Cancelled => "was stopped",
+            Status::Complete | Status::Failed => "failed",
+        };
+        Some((host.name.as_str(), fate, plain(host.failure.as_ref()?)))
+    })
 }
 
 /// By outcome, and then by the size of the slowdown.

@@ -113,7 +113,7 @@ impl<'a> Tables<'a> {
     pub fn calibration(&self) -> Table {
         let mut rows =
             Vec::from_iter(self.report.cases.iter().filter_map(|row| Some((row, row.calibration.as_ref()?))));
-        rows.sort_by(|a, b| b.1.detectable_change.total_cmp(&a.1.detectable_change));
+        rows.sort_by(|a, b| worst_first(a.0, b.0));
         let cells = rows.into_iter().map(|(row, noise)| {
             let time = noise.expected_seconds.map(|seconds| format!(", {}", duration(seconds))).unwrap_or_default();
             let figures = vec![

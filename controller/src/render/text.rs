@@ -4,7 +4,7 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 use quartet_campaign::report::Report;
 use quartet_campaign::study::Study;
 
-use super::escape::{one_line, plain};
+use super::escape::one_line;
 use super::summary::{self, Headline, Tone};
 use super::tables::{Kind, Table, Tables};
 
@@ -24,9 +24,8 @@ pub(super) fn render(report: &Report, study: &Study, colour: bool) -> String {
     let remarks = more.into_iter().chain(summary::remarks(report, study, MOST_NOTES));
     sections.push(numbered.chain(remarks.map(|remark| paragraph("· ", &remark))).collect());
 
-    let failures = report.hosts.iter().filter_map(|host| Some((one_line(&host.name), plain(host.failure.as_ref()?))));
-    sections.extend(failures.map(|(host, failure)| {
-        let title = toned(&base, Tone::Bad).apply_to(format!("{host} failed:"));
+    sections.extend(summary::setbacks(report).map(|(host, fate, failure)| {
+        let title = toned(&base, Tone::Bad).apply_to(format!("{} {fate}:", one_line(host)));
         format!("{title} {}\n", failure.trim_end().replace('\n', "\n    "))
     }));
     sections.push(report.advice.iter().map(|advice| paragraph("→ ", advice)).collect());

@@ -16,6 +16,7 @@ use super::williams;
 use crate::cuda::Cards;
 use crate::environment::Environment;
 use crate::failure::Failure;
+use crate::memory;
 use crate::turns::Turns;
 
 pub struct Benchmark {
@@ -26,6 +27,9 @@ pub struct Benchmark {
 
 impl Benchmark {
     pub fn new(spec: Spec) -> Result<Self, Failure> {
+        for case in spec.cases.iter().filter(|_| spec.matrix.is_none()) {
+            memory::require(&case.name, Fixture::named(&case.name).map_or(0, Fixture::bytes_to_solve))?;
+        }
         let process = Environment::capture(spec.threads)?;
         let mut machine = Machine::claim(&spec, &process.affinity)?;
         let mut environment = json!(process);

@@ -2,22 +2,17 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use memmap2::{Advice, MmapMut};
-
 use super::team::LINE;
+use crate::memory::HugePages;
 
-/// In values, like every length here.
-const HUGE_PAGE: usize = (2 << 20) / size_of::<f64>();
-
-/// From here on, small pages fall unevenly on the second-level cache, and differently in every process.
+/// From this many values on, small pages fall unevenly on the second-level cache, and differently in every process.
 const HUGE_FROM: usize = (192 << 10) / size_of::<f64>();
 
 #[derive(Debug)]
 enum Storage {
     /// With a line to spare, because an aligned allocation takes several times as long as a plain one.
     Heap(Vec<f64>),
-    Huge(MmapMut),
+    Huge(HugePages<f64>),
 }
 
 #[derive(Debug)]
@@ -35,12 +30,8 @@ impl Buffer {
         })
     }
 
-    /// `None` where the kernel has no transparent huge pages.
     fn huge(length: usize) -> Option<Self> {
-        let pages = MmapMut::map_anon((length.next_multiple_of(HUGE_PAGE) + HUGE_PAGE) * size_of::<f64>()).ok()?;
-        pages.advise(Advice::HugePage).ok()?;
-        let start = pages.as_ptr().cast::<f64>().align_offset(HUGE_PAGE * size_of::<f64>());
-        Some(Self { storage: Storage::Huge(pages), aligned: start..start + length })
+        Some(Self { storage: Storage::Huge(HugePages::zeroed(length).ok()?), aligned: 0..length })
     }
 }
 
@@ -51,7 +42,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[f64] {
         let values: &[f64] = match &self.storage {
             Storage::Heap(values) => values,
-            Storage::Huge(pages) => cast_slice(pages),
+            Storage::Huge(pages) => pages,
         };
         &values[self.aligned.clone()]
     }
@@ -62,7 +53,7 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [f64] {
         let values: &mut [f64] = match &mut self.storage {
             Storage::Heap(values) => values,
-            Storage::Huge(pages) => cast_slice_mut(pages),
+            Storage::Huge(pages) => pages,
         };
         &mut values[self.aligned.clone()]
     }
@@ -75,7 +66,7 @@ mod tests {
     #[test]
     fn every_size_is_zeroed_and_aligned() {
         assert!(Buffer::zeroed(0).is_empty());
-        for length in [1, 8, 1001, HUGE_FROM, HUGE_PAGE + 1] {
+        for length in [1, 8, 1001, HUGE_FROM, 20 * HUGE_FROM + 1] {
             let buffer = Buffer::zeroed(length);
             assert_eq!((buffer.as_ptr().addr() % 64, &*buffer), (0, &vec![0.0; length][..]));
         }

@@ -6,14 +6,14 @@ use std::ops::Range;
 use aligned_vec::AVec;
 
 use super::engine::{Action, Engine, aligned};
-use super::matrix::Matrix;
 use super::model::Model;
 use super::real::Real;
 use crate::blas::OpenBlas;
+use crate::memory::HugePages;
 
 pub struct Gemv<T> {
     blas: &'static OpenBlas,
-    matrix: Matrix<T>,
+    matrix: HugePages<T>,
     ring: Ring<T>,
     saved: Ring<T>,
 }
@@ -51,7 +51,7 @@ impl<T: Real> Ring<T> {
 impl<T: Real> Gemv<T> {
     pub fn new(blas: &'static OpenBlas, model: &Model<T>, rows: Range<usize>) -> io::Result<Self> {
         let width = model.shape.np * model.shape.nh;
-        let mut matrix = Matrix::zeros(rows.len() * width)?;
+        let mut matrix = HugePages::touched(rows.len() * width)?;
         matrix.copy_from_slice(&model.h[rows.start * width..rows.end * width]);
         let ring = Ring { values: aligned(2 * width), next: 0 };
         Ok(Self { blas, matrix, saved: ring.clone(), ring })

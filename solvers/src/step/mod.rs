@@ -3,7 +3,6 @@
 mod engine;
 mod gemv;
 mod gpu;
-mod matrix;
 mod model;
 mod native;
 mod pack;
@@ -83,6 +82,11 @@ fn benchmark<'a>(arguments: &'a Arguments, written: &mut Option<&'a Path>) -> Re
     let files = Vec::from_iter([&arguments.output, &arguments.json_out].into_iter().flatten());
     for path in files.iter().filter(|path| **path != "-") {
         check_writable(path).with_context(|| format!("cannot write {}", path.display())).map_err(Failure::BadInput)?;
+    }
+    for case in spec.cases() {
+        // The model, and the provider's own layout of it.
+        let coefficients = case.shape.map_or(0, |shape| 2 * shape.np * shape.np * shape.nh);
+        crate::memory::require(&case.name(), coefficients as u64 * u64::from(case.dtype / 8))?;
     }
     let facts = quartet_host::facts().context("cannot read this machine's topology")?;
 

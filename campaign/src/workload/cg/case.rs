@@ -75,6 +75,15 @@ impl Fixture {
         }
         Ok(Self::Poisson { grid: side as usize, dimensions, diagonal_scale })
     }
+
+    /// Roughly the memory for the matrix, a solver's own triangle of it, and ten vectors.
+    pub fn bytes_to_solve(self) -> u64 {
+        let (rows, per_row) = match self {
+            Self::Dense { size, .. } => (size, 12 * size),
+            Self::Poisson { grid, dimensions, .. } => (grid.pow(dimensions), 16 * (2 * dimensions as usize + 1)),
+        };
+        (rows * (per_row + 80)) as u64
+    }
 }
 
 impl Case {

@@ -1,6 +1,9 @@
 // Every axis is logarithmic, so that halving and doubling are equally far from no change.
+/** @type {(value: number, low: number, high: number) => number} */
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+/** @type {(values: number[], share: number) => number} */
 const quantile = (values, share) => Float64Array.from(values).sort()[Math.round(share * (values.length - 1))];
+/** @param {number} ratio */
 const percent = (ratio) =>
   ratio >= 10 ? `${ratio.toFixed(0)}×` : `${ratio > 1 ? "+" : ""}${Number((100 * (ratio - 1)).toFixed(1))}%`;
 
@@ -11,6 +14,7 @@ const ROUND_RATIOS = [
 ];
 
 // A position along `length` pixels for each ratio, and round ratios to label that are at least `gap` apart.
+/** @param {number} low @param {number} high @param {number} length @param {number} gap */
 function axis(low, high, length, gap) {
   const place = (ratio) => clamp((length * Math.log(ratio / low)) / Math.log(high / low), 0, length);
   const ticks = [1];
@@ -22,6 +26,7 @@ function axis(low, high, length, gap) {
 }
 
 // One scale for all rows. The widest twentieth may run off it, so that one wild interval does not flatten the rest.
+/** @param {Row[]} rows */
 function forest(rows) {
   const [width, margin, height] = [300, 18, 31];
   const intervals = rows.filter((row) => row.tone && row.interval).map((row) => row.interval);
@@ -56,6 +61,7 @@ function forest(rows) {
 }
 
 // Each block is a column of its samples, in the order taken. Outliers are drawn on the frame.
+/** @param {Row} row */
 function samples(row) {
   const [width, height, left, top] = [1140, 190, 52, 10];
   const ratios = row.blocks.map((block) => block[4].map((sample) => sample / report.parts));
@@ -89,6 +95,7 @@ function samples(row) {
 }
 
 // Cases down, worst first, and hosts across.
+/** @template {Cell} T @param {T[]} rows @param {(row: T) => unknown} choose */
 function heatMap(rows, choose, limit = report.limit) {
   const hosts = [...new Set(rows.map((row) => row.host))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const cases = new Map();

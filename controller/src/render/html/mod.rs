@@ -6,7 +6,7 @@ use quartet_campaign::study::{ConfigurationStudy, Series, Side, Study};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::escape::{markup, one_line, plain};
+use super::escape::{markup, one_line};
 use super::numbers::{budget, change, interval};
 use super::qualification::Qualification;
 use super::summary::{self, Headline, Tone, label, tone, worst_first};
@@ -112,10 +112,8 @@ fn page<'a>(report: &'a Report, study: &'a Study) -> Page<'a> {
             .collect(),
         qualification,
         tables: [tables.fleet(), tables.calibration()].into_iter().filter(|table| !table.lines.is_empty()).collect(),
-        failures: report
-            .hosts
-            .iter()
-            .filter_map(|host| Some((one_line(&host.name), plain(host.failure.as_ref()?))))
+        failures: summary::setbacks(report)
+            .map(|(host, fate, why)| (format!("{} {fate}", one_line(host)), why))
             .collect(),
         advice: report.advice.iter().map(|advice| one_line(advice)).collect(),
         remarks: warnings.chain(summary::remarks(report, study, 200)).map(|remark| one_line(&remark)).collect(),

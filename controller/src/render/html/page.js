@@ -1,3 +1,4 @@
+/** @param {Row} row */
 function detail(row) {
   const disturbances = [...new Set(row.blocks.flatMap((block) => block[3]))];
   const order = report.loose ? "by file" : "in launch order";
@@ -15,6 +16,7 @@ function detail(row) {
 }
 
 // Only a page of rows is built at a time, which is what keeps thousands quick.
+/** @param {Row[]} rows */
 function rowTable(rows) {
   const PAGE = 100;
   const chart = forest(rows);
@@ -56,7 +58,10 @@ function rowTable(rows) {
     const open = () => html("tr", { class: "detail" }, html("td", { colspan: columns.length }, detail(row)));
     const toggle = () => {
       if (opened.delete(row)) line.nextSibling.remove();
-      else opened.add(row) && line.after(open());
+      else {
+        opened.add(row);
+        line.after(open());
+      }
       line.setAttribute("aria-expanded", opened.has(row));
     };
     const line = html("tr",
@@ -96,12 +101,14 @@ function rowTable(rows) {
   return { node, choose };
 }
 
+/** @param {Table} table */
 function plainTable({ title, columns, lines, captions }) {
   const cells = (tag, texts) => html("tr", {}, texts.map((text, index) => html(tag, { class: columns[index][1] }, text)));
   const table = html("table", {}, cells("th", columns.map((column) => column[0])), lines.map((line) => cells("td", line.cells)));
   return section(title, html("div", { class: "scroll" }, table), captions.map(caption));
 }
 
+/** @param {Host} host */
 function receipts({ name, fingerprint, placements }) {
   const fill = () => build(node, {}, [
     placements.map(([configuration, placement]) => [html("h3", {}, `Placement of ${configuration}`), facts(flatten(placement))]),
@@ -116,7 +123,7 @@ function receipts({ name, fingerprint, placements }) {
 const rows = report.rows.map((row, rank) => ({ ...row, rank }));
 const table = rows.length > 0 && rowTable(rows);
 build(document.querySelector("main"), {}, [
-  report.failures.map(([host, failure]) => section(`${host} failed`, html("pre", {}, failure))),
+  report.failures.map(([title, failure]) => section(title, html("pre", {}, failure))),
   report.advice.length > 0 && section("What would settle it", list(report.advice)),
   report.qualification && qualification(report.qualification),
   table && table.node,

@@ -1,4 +1,5 @@
 // A qualification's hosts, and its heat map. Each cell is shaded by its distance from the host's peers.
+/** @param {Page["qualification"]} qualification */
 function qualification({ hosts, cells, limit }) {
   const rows = (line) => html("tr", { class: line.tone }, line.cells.map((text, index) => html("td", { class: hosts.columns[index][1] }, text)));
   const titles = html("tr", {}, hosts.columns.map(([title, kind]) => html("th", { class: kind === "figure" ? kind : "" }, title)));

@@ -1,12 +1,16 @@
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::hint::black_box;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
+use quartet_campaign::digest::Digest;
 use quartet_campaign::workload::cg::{Device, Request};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::summary::timing;
 use crate::cg::artifact::SCHEMA_VERSION;
@@ -16,7 +20,7 @@ use crate::cg::flags::Flags;
 use crate::cg::native::{Prepared, Workspace};
 use crate::cuda::Profiler;
 use crate::failure::Failure;
-use crate::output;
+use crate::{environment, output};
 
 #[derive(Args)]
 pub struct Profile {
@@ -29,6 +33,9 @@ pub struct Profile {
     /// Have Nsight Systems record only the timed calls, each as an NVTX range
     #[arg(long)]
     cuda_profiler: bool,
+    /// Hold this program, before and after, to the digests under `files` in a stage's JSON declaration
+    #[arg(long, value_name = "FILE")]
+    stage_identity: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -56,6 +63,8 @@ impl Profile {
         let [(_, name)] = &spec.rows()[..] else {
             return Err(Failure::BadInput(anyhow!("name exactly one --case and one --implementation to profile")));
         };
+        let identify = || self.stage_identity.as_deref().map(declared_stage).transpose();
+        let stage = identify().map_err(Failure::BadInput)?;
         let benchmark = Benchmark::new(spec)?;
         let (case, sampling) = (&benchmark.spec.cases[0], benchmark.spec.sampling);
         let system = benchmark.load(case)?;
@@ -100,6 +109,7 @@ impl Profile {
         drop(call);
         entrant.gate();
         entrant.time(0)?;
+        identify()?;
 
         if let Some(path) = &self.output {
             let profile = json!({
@@ -113,6 +123,7 @@ impl Profile {
                 "setup": entrant.record.preparation.map(|preparation| preparation.setup),
                 "gates": { "before": before, "after": entrant.record.check },
                 "elapsed_ns": samples,
+                "stage_identity": stage,
                 "environment": benchmark.environment,
             });
             output::write_json(path, &profile)?;
@@ -123,4 +134,18 @@ impl Profile {
         }
         Ok(())
     }
+}
+
+/// A stage's declaration, if this program is one of its files.
+fn declared_stage(path: &Path) -> Result<Value> {
+    let read = || anyhow::Ok(serde_json::from_reader(BufReader::new(crate::cg::decoded(File::open(path)?)))?);
+    let stage: Value = read().with_context(|| format!("cannot read {path:?}"))?;
+    let files: BTreeMap<String, Digest> = serde_json::from_value(stage["files"].clone())
+        .with_context(|| format!("{path:?}: `files` must map each path to its SHA-256"))?;
+    let own = environment::binary_sha256()?;
+    ensure!(
+        files.values().any(|&digest| digest == own),
+        "{path:?} declares no file with this program's SHA-256, {own}; run the `solvers` of that stage"
+    );
+    Ok(stage)
 }

@@ -9,8 +9,8 @@ use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use pulp::Simd;
 
 use super::layout::Layout;
+use crate::memory::HugePages;
 use crate::step::engine::aligned;
-use crate::step::matrix::Matrix;
 use crate::step::model::Model;
 use crate::step::real::{Real, lanes};
 
@@ -36,7 +36,7 @@ pub fn waves<T: Real, S: Simd>(layout: Layout) -> AVec<Band<T, S>> {
 pub struct Coefficients<T: Real, S: Simd, const TILE: usize> {
     /// The newest taps as `[tile][tap and input]`, then the spectra as `[partition][band][tile][input][part]`, oldest
     /// partition first.
-    matrix: Matrix<[T::Vector<S>; TILE]>,
+    matrix: HugePages<[T::Vector<S>; TILE]>,
     /// The registers in one row's newest taps.
     head: usize,
     /// Where the spectra start.
@@ -49,7 +49,8 @@ impl<T: Real, S: Simd, const TILE: usize> Coefficients<T, S, TILE> {
         let (np, lanes, tiles) = (model.shape.np, lanes::<T, S>(), rows.len().div_ceil(TILE));
         let (head, bands) = (((layout.direct_taps - from) * np).div_ceil(lanes), layout.block / lanes);
         let split = tiles * head;
-        let mut matrix = Matrix::<[T::Vector<S>; TILE]>::zeros(split + layout.partitions * bands * tiles * np * 2)?;
+        let mut matrix =
+            HugePages::<[T::Vector<S>; TILE]>::touched(split + layout.partitions * bands * tiles * np * 2)?;
         let (direct, spectra) = matrix.split_at_mut(split);
         let waves = waves::<T, S>(layout);
         let mut folded = vec![[T::ZERO; 2]; layout.block];
