@@ -75,10 +75,13 @@ mod tests {
 
     /// Every instruction set that this processor has.
     fn instruction_sets() -> Vec<pulp::Arch> {
-        let mut sets = vec![pulp::Arch::new(), pulp::Arch::Scalar];
-        #[cfg(target_arch = "x86_64")]
-        sets.extend(pulp::x86::V3::try_new().map(pulp::Arch::V3));
-        sets
+        let sets = [
+            Some(pulp::Arch::new()),
+            Some(pulp::Arch::Scalar),
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V3::try_new().map(pulp::Arch::V3),
+        ];
+        sets.into_iter().flatten().collect()
     }
 
     /// Every output of every step, from an empty history until it has been replaced, with stray trials between.
