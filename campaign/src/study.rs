@@ -153,9 +153,12 @@ impl Rounds {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Mismatch {
     #[error(
-        "`{row}` has {field} {found} here and {expected} in its first block; times are compared only for equal work"
+        "`{row}` has {field} {found} on the {side} side and {expected} on the other; times are compared only for equal \
+         work, so leave this case out, or time both builds whole with \"format\": \"wall\""
     )]
-    Work { row: RowId, field: String, expected: String, found: String },
+    Builds { row: RowId, side: Side, field: String, expected: String, found: String },
+    #[error("`{row}` has {field} {found} here and {expected} in its first block; make every launch do the same work")]
+    Launches { row: RowId, field: String, expected: String, found: String },
     #[error("`{0}` has no samples")]
     NoSamples(RowId),
     #[error("`{0}` has a sample of {1}; samples must be positive and finite")]
@@ -203,7 +206,11 @@ impl Series {
             let found = facts(&case, unit, direction, &work);
             let (field, expected, found) =
                 expected.iter().zip(&found).find_map(|(a, b)| first_difference(a, b)).unwrap_or_default();
-            return Err(Mismatch::Work { row: self.id.clone(), field, expected, found });
+            let row = self.id.clone();
+            return Err(match self.blocks(side) {
+                [] => Mismatch::Builds { row, side, field, expected, found },
+                _ => Mismatch::Launches { row, field, expected, found },
+            });
         }
         let arrival = self.sides.iter().map(Vec::len).sum();
         let blocks = &mut self.sides[side as usize];

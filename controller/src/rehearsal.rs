@@ -32,7 +32,10 @@ impl Rehearsal {
         let Ready { mut plan, hosts, spare_cpus } = freezer.freeze().await?;
         plan.slots.retain(wanted);
         let (signals, folder) = (Signals::listen(Interrupt::Cancels)?, tempfile::tempdir()?);
-        let evidence = Evidence::create(folder.path(), plan, &source.text)?;
+        // Those who queue behind it are told its folder's name.
+        let named = folder.path().join("rehearsal");
+        std::fs::create_dir(&named)?;
+        let evidence = Evidence::create(&named, plan, &source.text)?;
         let cancelled = signals.cancelled();
         Follower { hosts, signals, spare_cpus, detach: false, args: &args.follow }
             .follow(&evidence)

@@ -71,6 +71,9 @@ fn unequal_work_is_refused() {
         current[2].pointer_mut(parent).unwrap()[field] = value;
         compare(&Site::new(), four(100), current, &[]).expect(2).says("current-2.json").says(message);
     }
+    let mut current = four(100);
+    current.iter_mut().for_each(|artifact| artifact["cases"][0]["results"][0]["iterations"] = json!(7));
+    compare(&Site::new(), four(100), current, &[]).expect(2).says("iterations 7 on the current side and unknown");
 }
 
 fn a_row_on_one_side_is_listed_and_not_gated() {

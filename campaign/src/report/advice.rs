@@ -19,7 +19,7 @@ pub(super) fn notes(study: &Study, rows: &[Row]) -> Vec<String> {
         ),
         (
             study.rule.schedule != Schedule::Balanced && !rows.is_empty(),
-            "A change is estimated pair by pair, which cancels drift, so it may differ from that of the two medians.",
+            "A change is estimated pair by pair, so it may differ from that of the two medians.",
         ),
         (
             study.rule.schedule != Schedule::Balanced && any(&stopped_early),

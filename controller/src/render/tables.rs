@@ -93,7 +93,7 @@ impl<'a> Tables<'a> {
 
     fn observed(&self) -> Table {
         let mut rows = Vec::from_iter(&self.report.observations);
-        rows.sort_by(|a, b| worst_first(a, b));
+        rows.sort_by(|a, b| a.id().candidate.cmp(&b.id().candidate).then(worst_first(a, b)));
         let cells = rows.into_iter().map(|row| [figures(row).into(), self.names(row)].concat());
         self.table("Also measured, not gated", self.columns(&FIGURES), cells)
     }

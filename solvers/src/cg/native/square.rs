@@ -28,7 +28,7 @@ impl<'a> Square<'a> {
         }
         let mut padded = Buffer::zeroed(height * matrix.size());
         for (index, column) in padded.chunks_mut(height).enumerate() {
-            matrix.for_row(index, |row, value| column[row] = value);
+            matrix.spread_row(index, column);
         }
         Self { height, borrowed: None, padded }
     }

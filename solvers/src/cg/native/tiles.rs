@@ -51,19 +51,14 @@ impl<'a> Tiles<'a> {
         let layout = Self { size, width, rows, borrowed, packed: Buffer::zeroed(0) };
         let mut packed = Buffer::zeroed(layout.values() - triangle(borrowed) * LINE * LINE);
         let tiles: &mut [Tile] = bytemuck::cast_slice_mut(&mut packed);
+        let mut spread = vec![[0.0; LINE]; if borrowed * LINE < size { size.div_ceil(LINE) } else { 0 }];
         for row in borrowed * LINE..size {
-            let (panel, mut strip) = (row / LINE, 0..0);
-            let mut start = 0;
-            matrix.for_row(row, |column, value| {
-                let tile = column / LINE;
-                if tile <= panel {
-                    if tile >= strip.end {
-                        strip = tile / width * width..(tile / width + 1) * width;
-                        start = layout.start(strip.start, panel);
-                    }
-                    tiles[start + tile - strip.start][row % LINE][column % LINE] = value;
-                }
-            });
+            matrix.spread_row(row, spread.as_flattened_mut());
+            let panel = row / LINE;
+            for (first, lines) in (0..).step_by(width).zip(spread[..=panel].chunks(width)) {
+                let tiles = tiles[layout.start(first, panel)..].iter_mut();
+                tiles.zip(lines).for_each(|(tile, line)| tile[row % LINE] = *line);
+            }
         }
         Self { packed, ..layout }
     }

@@ -55,6 +55,18 @@ impl Matrix {
         }
     }
 
+    /// Writes a whole row, zeros included, to the start of `target`.
+    pub fn spread_row(&self, row: usize, target: &mut [f64]) {
+        let target = &mut target[..self.size()];
+        match self {
+            Self::Dense(Dense { size, values, .. }) => target.copy_from_slice(&values[row * size..][..*size]),
+            Self::Sparse(csr) => {
+                target.fill(0.0);
+                entries(csr, row).for_each(|(column, value)| target[column] = value);
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn get(&self, row: usize, column: usize) -> f64 {
         match self {
