@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Asks each contender whether a build is over 5% slower, when the truth is known.
 
-`race` runs identical builds and a real 10% slowdown beside a noisy neighbour.
+`noisy` runs identical builds and a real 10% slowdown, beside a neighbour that pushes them out of the shared cache.
+`calm` does the same with a footprint so small that the neighbour seldom does.
 `shift` measures how far taking turns moves the ratio of two footprints.
 
-Both append to a log and print its table, so a run can be stopped and carried on.
+All append to a log and print its table, so a run can be stopped and carried on.
 Needs a C compiler, hyperfine and pyperf.
 """
 
@@ -123,14 +124,16 @@ def pyperf(processes: int, trial: Trial) -> str:
     return "regression" if "Slower" in shown else PASS
 
 
-CONTENDERS: dict[str, Callable[[Trial], str]] = {
-    "`paired`": paired,
-    "`sequential`": partial(serial, "sequential"),
-    "`balanced`": partial(serial, "balanced"),
-    "Its bootstrap, 32 processes a side": partial(bootstrap, 32),
-    "hyperfine, 32 runs a side": partial(hyperfine, 32),
-    "pyperf, 7 processes a side": partial(pyperf, 7),
-}
+def contenders(processes: int) -> dict[str, Callable[[Trial], str]]:
+    """One of pyperf's processes takes about as long as four of the others'."""
+    return {
+        "`paired`": paired,
+        "`sequential`": partial(serial, "sequential"),
+        "`balanced`": partial(serial, "balanced"),
+        f"Its bootstrap, {processes} processes a side": partial(bootstrap, processes),
+        f"hyperfine, {processes} runs a side": partial(hyperfine, processes),
+        f"pyperf, {processes // 4 - 1} processes a side": partial(pyperf, processes // 4 - 1),
+    }
 
 
 def neighbour() -> None:
@@ -143,20 +146,16 @@ def neighbour() -> None:
         time.sleep(random.expovariate(1 / 0.2))
 
 
-# KiB and sweeps. The neighbour pushes the larger footprint out of the shared cache, and seldom the smaller.
-WORKLOADS = [(4096, 20), (14336, 10)]
-RACES = [(name, slower, work) for work in WORKLOADS for slower in (False, True) for name in CONTENDERS]
-
-
-def race(index: int, make: Callable[..., Trial]) -> Record:
-    name, slower, (kib, sweeps) = RACES[index % len(RACES)]
+def race(kib: int, sweeps: int, processes: int, index: int, make: Callable[..., Trial]) -> Record:
+    field = contenders(processes)
+    name, slower = list(field)[index % len(field)], index // len(field) % 2 == 1
     trial = make(((kib, sweeps), (kib, sweeps * 11 // 10 if slower else sweeps)))
     start = time.monotonic()
-    verdict = CONTENDERS[name](trial)
+    verdict = field[name](trial)
     right = "regression" if slower else PASS
     outcome = {right: "right", "inconclusive": "undecided"}.get(verdict, "wrong")
     seconds = time.monotonic() - start
-    return {"row": f"{kib // 1024} MiB | {name}", "slower": slower, "outcome": outcome, "seconds": seconds}
+    return {"row": name, "slower": slower, "outcome": outcome, "seconds": seconds}
 
 
 def race_cells(records: list[Record]) -> list[str]:
@@ -200,13 +199,11 @@ def shift_cells(records: list[Record]) -> list[str]:
     return [f"{alone:.2f}", f"{math.expm1(statistics.mean(logs)):+.1%} ± {2 * error:.1%}"]
 
 
-STUDIES = {
-    "race": (
-        race,
-        race_cells,
-        len(RACES),
-        "Footprint | Contender | Identical | 10% slower | Right | Host time",
-    ),
+RACE = (race_cells, 2 * len(contenders(0)), "Contender | Identical | 10% slower | Right | Host time")
+# The peers get enough processes to take at least twice as long as `paired`.
+STUDIES: dict[str, tuple[Callable[..., Record], Callable[[list[Record]], list[str]], int, str]] = {
+    "calm": (partial(race, 4096, 20, 32), *RACE),
+    "noisy": (partial(race, 14336, 10, 56), *RACE),
     "shift": (
         shift,
         shift_cells,
@@ -240,7 +237,7 @@ def main() -> None:
             folder = Path(tempfile.mkdtemp(dir=scratch))
             return Trial(options.controller.resolve(), stage, folder, builds)
 
-        for _ in os.sched_getaffinity(0) if options.study == "race" else ():
+        for _ in os.sched_getaffinity(0) if options.study != "shift" else ():
             multiprocessing.Process(target=neighbour, daemon=True).start()
         # Contenders go in rotation, so that they all meet the same conditions.
         while len(records) < kinds * options.campaigns and time.monotonic() < end:
