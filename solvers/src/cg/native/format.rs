@@ -58,7 +58,7 @@ impl<'a> Format<'a> {
         }
     }
 
-    /// y ← A·x, for the vectors x, y and scratch. Returns xᵀy. It starts from the last row if it goes `backward`.
+    /// y ← A·x, for the vectors x, y and scratch. Returns xᵀy. Only tiles gain from going `backward`.
     #[inline(always)]
     pub fn multiply<S: Simd>(
         &self,

@@ -1,17 +1,9 @@
 //! One pass over some vectors, with any arithmetic and up to two dot products.
 
-use std::ops::Range;
-
 use pulp::Simd;
 
 use super::registers::{compiled, load, store, total};
 use crate::cg::team::Sums;
-
-/// A pass that starts where the one before it ended finds those rows still in the cache.
-#[inline(always)]
-pub fn ordered(range: Range<usize>, backward: bool) -> impl Iterator<Item = usize> {
-    range.clone().map(move |index| if backward { range.start + range.end - 1 - index } else { index })
-}
 
 /// Calls `step` on each register of `changed` and `read`, with two running sums.
 #[inline(always)]

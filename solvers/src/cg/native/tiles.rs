@@ -8,12 +8,12 @@ use std::ops::Range;
 use pulp::Simd;
 
 use super::registers::{compiled, load, store, sum_each};
-use super::sweep::{combine, ordered};
+use super::sweep::combine;
 use crate::cg::buffer::Buffer;
 use crate::cg::system::{Dense, Matrix};
 use crate::cg::team::{LINE, Member, Part};
 
-/// The tiles across a strip.
+/// In tiles. A narrower strip would sum across lanes more often.
 const STRIP: usize = 64;
 
 type Row = [f64; LINE];
@@ -21,7 +21,7 @@ type Tile = [Row; LINE];
 
 pub struct Tiles<'a> {
     size: usize,
-    /// The tiles across a strip.
+    /// The tiles across one of its strips.
     width: usize,
     /// The first `borrowed` panels are read from the caller's rows.
     rows: &'a [f64],
@@ -172,6 +172,11 @@ impl<'a> Tiles<'a> {
         }
         simd.reduce_sum_f64s(curvature)
     }
+}
+
+#[inline(always)]
+fn ordered(range: Range<usize>, backward: bool) -> impl Iterator<Item = usize> {
+    range.clone().map(move |index| if backward { range.start + range.end - 1 - index } else { index })
 }
 
 /// Adds `count` tiles of the panel whose own rows are the last line of x and y.
