@@ -58,9 +58,9 @@ pub fn write_exec_error(mut notebook: &File, error: &io::Error) {
 }
 
 /// How the start of `program` went, or why there was none. `None`: the child was killed first.
-pub fn read(notebook: File, program: &Path) -> Result<Option<Started>, String> {
+pub fn read(mut notebook: File, program: &Path) -> Result<Option<Started>, String> {
     let mut bytes = Vec::with_capacity(2 * size_of::<Readings>());
-    notebook.take(u64::MAX).read_to_end(&mut bytes).ok();
+    notebook.read_to_end(&mut bytes).ok();
     if let [REFUSED, reason @ ..] = &bytes[..] {
         return Err(String::from_utf8_lossy(reason).into_owned());
     }
