@@ -185,7 +185,7 @@ def shift(index: int, make: Callable[..., Trial]) -> Record:
         # So wide a budget stops both schedules at their first look.
         return make(builds).submit(schedule, *arguments, budget=0.9, **settings)["cases"][0]
 
-    turns = row("paired", "turns", turns={"warmup_pairs": 2, "pairs": 6})
+    turns = row("paired", "turns", turns={"pairs": 4})
     calls = min(1000, math.ceil(1e7 / turns["current"]["median_ns_per_call"]))
     alone = row("sequential", "rounds", "{output}", 4, 5, calls)
     name = " against ".join(f"{kib / 1024:g}" for kib, _ in builds)
@@ -200,7 +200,7 @@ def shift_cells(records: list[Record]) -> list[str]:
 
 
 RACE = (race_cells, 2 * len(contenders(0)), "Contender | Identical | 10% slower | Right | Host time")
-# The peers get enough processes to take at least twice as long as `paired`.
+# The peers get enough processes to take about twice as long as `paired`.
 STUDIES: dict[str, tuple[Callable[..., Record], Callable[[list[Record]], list[str]], int, str]] = {
     "calm": (partial(race, 4096, 20, 32), *RACE),
     "noisy": (partial(race, 14336, 10, 56), *RACE),

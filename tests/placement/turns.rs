@@ -14,6 +14,7 @@ const POLITE: &str = "echo ready >&4; while read n <&3; do echo 1000 >&4; done";
 pub fn trials() -> Vec<Trial> {
     crate::trials![
         turns_alternate_with_one_common_batch,
+        workers_that_start_cold_get_a_longer_lead_in,
         a_worker_that_breaks_the_protocol_is_named,
         a_worker_that_waits_without_replying_is_not_waited_for if std::path::Path::new("/proc/self/syscall").exists(),
         a_crash_is_reported_as_a_crash,
@@ -35,6 +36,26 @@ fn turns_alternate_with_one_common_batch() {
     assert_eq!(finished.map(|finished| text(&finished.stdout)), ["A done", "B done"]);
     let order = std::fs::read_to_string(folder.path().join("order")).unwrap().replace('\n', " ");
     assert_eq!(order, "A B A2 A1 B2 B1 A10 A5 B10 B5 B5 A10 A5 ");
+}
+
+fn workers_that_start_cold_get_a_longer_lead_in() {
+    for (cold_ns, lead_in) in [(0, 16), (9_000_000, 40)] {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, second] = ["A", "B"].map(|name| {
+            let script = format!(
+                r#"echo {name} >last; echo ready >&4; while read n <&3; do
+                    read last <last; echo {name} >last; echo {name}$n >>order
+                    [ $last = {name} ] && cold=0 || cold={cold_ns}; echo $((n * 1000000 + cold)) >&4
+                done"#
+            );
+            shell_in(folder.path(), &script)
+        });
+        let rule = TurnRule { pairs: 2, ..TurnRule::default() };
+        let (_, turns) = supervisor().run_in_turns(&first, &second, &rule).unwrap();
+        assert_eq!(turns, Some(Turns { calls: 10, first_ns: vec![10_000_000; 2], second_ns: vec![10_000_000; 2] }));
+        let order = std::fs::read_to_string(folder.path().join("order")).unwrap().replace('\n', " ");
+        assert!(order.ends_with(&format!("B{lead_in} B10 B10 A{lead_in} A10 ")), "{order}");
+    }
 }
 
 /// How a polite worker and then `second` end.

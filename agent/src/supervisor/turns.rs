@@ -18,6 +18,12 @@ use super::worker::{Ended, Inbound, Worker};
 const LINE_LIMIT: usize = 80;
 /// How long a worker may be silent before the first look at whether it is waiting for us.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A lead-in that is this much slower than its turn shows a worker that depends on what the caches hold.
+const COLD: f64 = 1.05;
+/// Such workers are led in for the length of this many turns, since a footprint that fills a cache settles slowly.
+const SETTLING: f64 = 4.0;
+/// More passes than any cache needs.
+const MAX_LEAD_IN: u32 = 256;
 
 pub fn run(context: &Context, launches: &[Launch; 2], rule: &TurnRule) -> io::Result<(Vec<Ended>, Option<Turns>)> {
     let workers = launches.each_ref().map(Worker::new);
@@ -76,6 +82,13 @@ struct Pair<'a> {
     last: Option<usize>,
 }
 
+/// What one worker's turn took, with the time a call of the untimed ones that led it in, if any did.
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    ns: u64,
+    lead_in_ns_per_call: f64,
+}
+
 /// The untimed calls that win the caches back before a turn of `calls`. One is not enough: a cache that resists being
 /// flushed by a scan takes a footprint in only over a dozen passes.
 fn lead_in(calls: u32) -> u32 {
@@ -86,12 +99,20 @@ impl Pair<'_> {
     fn play(&mut self, rule: &TurnRule) -> Result<Turns, Stop> {
         (0..2).try_for_each(|side| self.greet(side))?;
         let mut turns = Turns { calls: 1, ..Turns::default() };
+        let (mut starts_cold, mut ns_per_call) = (false, f64::INFINITY);
         for index in 0..rule.warmup_pairs {
-            let [first, second] = self.pair_of_turns(index, turns.calls)?;
-            turns.calls = rule.resize(turns.calls, first.max(second));
+            let pair = self.pair_of_turns(index, turns.calls, lead_in(turns.calls))?;
+            let per_call = |ns| ns as f64 / f64::from(turns.calls);
+            // Every worker starts cold in the first pair.
+            starts_cold |= index > 0 && pair.iter().any(|turn| turn.lead_in_ns_per_call > COLD * per_call(turn.ns));
+            let slower = pair[0].ns.max(pair[1].ns);
+            ns_per_call = per_call(slower.max(1));
+            turns.calls = rule.resize(turns.calls, slower);
         }
+        let settling = if starts_cold { SETTLING * f64::from(rule.target_ms) * 1e6 / ns_per_call } else { 0.0 };
+        let untimed = lead_in(turns.calls).max((settling as u32).min(MAX_LEAD_IN));
         for index in 0..rule.pairs {
-            let elapsed = self.pair_of_turns(index, turns.calls)?;
+            let elapsed = self.pair_of_turns(index, turns.calls, untimed)?.map(|turn| turn.ns);
             if let Some(side) = elapsed.iter().position(|&ns| ns == 0) {
                 return self.accuse(side, format!("it replied that {} calls took no time", turns.calls));
             }
@@ -111,15 +132,15 @@ impl Pair<'_> {
         }
     }
 
-    fn pair_of_turns(&mut self, index: u32, calls: u32) -> Result<[u64; 2], Stop> {
-        let mut elapsed = [0; 2];
+    fn pair_of_turns(&mut self, index: u32, calls: u32, untimed: u32) -> Result<[Turn; 2], Stop> {
+        let mut pair = [Turn::default(); 2];
         for side in if index.is_multiple_of(2) { [0, 1] } else { [1, 0] } {
             if self.last.replace(side) != Some(side) {
-                self.request(side, lead_in(calls))?;
+                pair[side].lead_in_ns_per_call = self.request(side, untimed)? as f64 / f64::from(untimed);
             }
-            elapsed[side] = self.request(side, calls)?;
+            pair[side].ns = self.request(side, calls)?;
         }
-        Ok(elapsed)
+        Ok(pair)
     }
 
     fn request(&mut self, side: usize, calls: u32) -> Result<u64, Stop> {
