@@ -156,9 +156,9 @@ pub enum Mismatch {
         "`{row}` has {field} {found} on the {side} side and {expected} on the other; times are compared only for equal \
          work, so leave this case out, or time both builds whole with \"format\": \"wall\""
     )]
-    Builds { row: RowId, side: Side, field: String, expected: String, found: String },
+    Builds { row: Box<RowId>, side: Side, field: String, expected: String, found: String },
     #[error("`{row}` has {field} {found} here and {expected} in its first block; make every launch do the same work")]
-    Launches { row: RowId, field: String, expected: String, found: String },
+    Launches { row: Box<RowId>, field: String, expected: String, found: String },
     #[error("`{0}` has no samples")]
     NoSamples(RowId),
     #[error("`{0}` has a sample of {1}; samples must be positive and finite")]
@@ -206,7 +206,7 @@ impl Series {
             let found = facts(&case, unit, direction, &work);
             let (field, expected, found) =
                 expected.iter().zip(&found).find_map(|(a, b)| first_difference(a, b)).unwrap_or_default();
-            let row = self.id.clone();
+            let row = Box::new(self.id.clone());
             return Err(match self.blocks(side) {
                 [] => Mismatch::Builds { row, side, field, expected, found },
                 _ => Mismatch::Launches { row, field, expected, found },
