@@ -13,11 +13,18 @@ fn unpacked() -> Site {
     site
 }
 
-/// A later report may say more or word its notes anew, and another mathematics library may round differently.
+/// Advice that the lead-in before each turn has replaced.
+const RETIRED_NOTE: &str = "Workers that take turns share the caches.";
+
+/// A later report may say more, and another mathematics library may round differently.
 #[track_caller]
 fn assert_says_all_of(now: &Value, then: &Value, place: &str) {
     match (now, then) {
-        _ if place.ends_with(".notes") => {}
+        (Value::Array(now), Value::Array(then)) if place.ends_with(".notes") => {
+            for note in then.iter().filter(|note| !note.as_str().unwrap().starts_with(RETIRED_NOTE)) {
+                assert!(now.contains(note), "{place} no longer has {note}");
+            }
+        }
         (_, Value::Object(then)) => {
             then.iter().for_each(|(key, then)| assert_says_all_of(&now[key], then, &format!("{place}.{key}")))
         }
