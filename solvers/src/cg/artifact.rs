@@ -97,8 +97,7 @@ pub struct Preparation {
 impl Artifact {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let mut text = String::new();
-            std::io::Read::read_to_string(&mut super::decoded(std::fs::File::open(path)?), &mut text)?;
+            let text = super::read_text(path)?;
             let artifact: Self = serde_json::from_str(&text).context("it is not an artifact of `solvers cg`")?;
             ensure!(artifact.schema_version == SCHEMA_VERSION, "its schema_version is not {SCHEMA_VERSION}");
             Ok(artifact)

@@ -27,9 +27,10 @@ pub struct Benchmark {
 
 impl Benchmark {
     pub fn new(spec: Spec) -> Result<Self, Failure> {
-        for case in spec.cases.iter().filter(|_| spec.matrix.is_none()) {
-            memory::require(&case.name, Fixture::named(&case.name).map_or(0, Fixture::bytes_to_solve))?;
-        }
+        let generated = spec.cases.iter().filter(|_| spec.matrix.is_none());
+        memory::require(
+            generated.map(|case| (&case.name, Fixture::named(&case.name).map_or(0, Fixture::bytes_to_solve))),
+        )?;
         let process = Environment::capture(spec.threads)?;
         let mut machine = Machine::claim(&spec, &process.affinity)?;
         let mut environment = json!(process);

@@ -11,16 +11,22 @@ pub mod commands;
 mod cuda;
 mod entrant;
 mod flags;
-mod machine;
+pub mod machine;
 mod native;
 mod policy;
 mod system;
 mod team;
 mod williams;
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 /// A file's text as UTF-8, without its byte-order mark.
 fn decoded(bytes: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(decoded(File::open(path)?))
 }

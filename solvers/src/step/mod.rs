@@ -83,11 +83,11 @@ fn benchmark<'a>(arguments: &'a Arguments, written: &mut Option<&'a Path>) -> Re
     for path in files.iter().filter(|path| **path != "-") {
         check_writable(path).with_context(|| format!("cannot write {}", path.display())).map_err(Failure::BadInput)?;
     }
-    for case in spec.cases() {
+    crate::memory::require(spec.cases().into_iter().map(|case| {
         // The model, and the provider's own layout of it.
         let coefficients = case.shape.map_or(0, |shape| 2 * shape.np * shape.np * shape.nh);
-        crate::memory::require(&case.name(), coefficients as u64 * u64::from(case.dtype / 8))?;
-    }
+        (case.name(), coefficients as u64 * u64::from(case.dtype / 8))
+    }))?;
     let facts = quartet_host::facts().context("cannot read this machine's topology")?;
 
     // The table gives way to a document on stdout.

@@ -1,7 +1,5 @@
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::hint::black_box;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -138,7 +136,7 @@ impl Profile {
 
 /// A stage's declaration, if this program is one of its files.
 fn declared_stage(path: &Path) -> Result<Value> {
-    let read = || anyhow::Ok(serde_json::from_reader(BufReader::new(crate::cg::decoded(File::open(path)?)))?);
+    let read = || anyhow::Ok(serde_json::from_str(&crate::cg::read_text(path)?)?);
     let stage: Value = read().with_context(|| format!("cannot read {path:?}"))?;
     let files: BTreeMap<String, Digest> = serde_json::from_value(stage["files"].clone())
         .with_context(|| format!("{path:?}: `files` must map each path to its SHA-256"))?;

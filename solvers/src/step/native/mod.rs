@@ -70,26 +70,16 @@ mod tests {
     use quartet_campaign::workload::step::Shape;
 
     use super::*;
+    use crate::cg::machine::instruction_sets;
     use crate::step::engine::Action;
     use crate::step::model::signal;
-
-    /// Every instruction set that this processor has.
-    fn instruction_sets() -> Vec<pulp::Arch> {
-        let sets = [
-            Some(pulp::Arch::new()),
-            Some(pulp::Arch::Scalar),
-            #[cfg(target_arch = "x86_64")]
-            pulp::x86::V3::try_new().map(pulp::Arch::V3),
-        ];
-        sets.into_iter().flatten().collect()
-    }
 
     /// Every output of every step, from an empty history until it has been replaced, with stray trials between.
     fn matches_the_definition<T: Real>(shape: Shape, rows: Range<usize>, block: usize) {
         let (model, np) = (Model::<T>::synthetic(shape), shape.np);
         let inputs: Vec<T> = signal().take((shape.nh + 3 * block) * np).collect();
         let build = || Build { model: &model, rows: rows.clone(), layout: Layout::new(block, shape.nh) };
-        let mut engines = Vec::from_iter(instruction_sets().into_iter().map(|set| set.dispatch(build()).unwrap()));
+        let mut engines = Vec::from_iter(instruction_sets().into_iter().map(|(_, set)| set.dispatch(build()).unwrap()));
         let mut y = vec![T::ZERO; rows.len()];
         for (step, u) in inputs.chunks(np).enumerate() {
             let history = || inputs[..(step + 1) * np].rchunks(np).flatten();
