@@ -50,6 +50,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<ExitCode, Failure> {
+    memory::fail_on_unhandled_refusal()?;
     match command {
         Command::Cg(run) => run.execute()?,
         Command::Summary(summary) => summary.execute()?,

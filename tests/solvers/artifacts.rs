@@ -140,12 +140,16 @@ fn profile_holds_itself_to_a_stage() {
 
 fn too_little_memory_is_an_error_and_no_abort() {
     let site = Site::new();
-    let capped = |arguments: &str| {
-        let script = format!("ulimit -d 40000; exec \"$0\" {arguments}");
+    let capped_at = |kib: u32, arguments: &str| {
+        let script = format!("ulimit -d {kib}; exec \"$0\" {arguments}");
         Running::of(site.command("sh").args(["-c", &script, SOLVERS])).finish()
     };
+    let capped = |arguments| capped_at(40_000, arguments);
     capped("cg --cases dense-16384").expect(2).says("dense-16384 needs about").says("can have 39 MiB");
     capped("cg --cases poisson-8,poisson-8192").expect(2).says("poisson-8192 needs about");
     capped("step --provider native --np 512 --nh 2048").expect(2).says("np512-nh2048-fp32 needs about");
     capped("cg --cases poisson-3d-40 --implementations faer-lu-total").expect(4).says("out of memory");
+    capped("cg --cases dense-1700 --implementations sprs-out").expect(4).says("out of memory");
+    let factors = "cg --cases poisson-3d-40 --implementations native,faer-lu-total --rounds 1";
+    capped_at(200_000, factors).expect(0).says("diagonals").says("ineligible: the factors are too large");
 }

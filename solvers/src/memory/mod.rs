@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use anyhow::anyhow;
 
-pub use self::allocator::Allocator;
+pub use self::allocator::{Allocator, fail_on_unhandled_refusal};
 pub use self::pages::HugePages;
 use crate::failure::Failure;
 
